@@ -1,0 +1,10 @@
+# Seconds. Shows that everything runs; its scores mean nothing.
+preset: smoke
+size: tiny
+steps: 8
+batch_size: 4
+patch_size: 24
+seeds: 2
+validations: 2
+validation_images: 1
+trials: 6

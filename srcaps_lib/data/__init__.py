@@ -1,0 +1,1 @@
+"""Finding, checking and decoding data sets, and cutting training patches from them."""

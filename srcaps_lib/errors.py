@@ -1,0 +1,48 @@
+"""Errors that a user can act on."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class WorkbookError(ValueError):
+    """A problem whose message names the cause and the way out."""
+
+    def _render_traceback_(self) -> list[str]:
+        # IPython shows this in place of a traceback, which would bury the message.
+        return [f"{type(self).__name__}: {self}"]
+
+
+class SettingsError(WorkbookError):
+    """A parameter is unknown or impossible."""
+
+
+class DataError(WorkbookError):
+    """An image or a data set cannot be used."""
+
+
+class StorageError(WorkbookError):
+    """Something cannot be written, or what was stored cannot be read back."""
+
+
+class TrainingError(WorkbookError):
+    """A run did not reach its last step."""
+
+
+def unknown(kind: str, name: str, choices: Iterable[str]) -> SettingsError:
+    """The error for a name that is not among `choices`, with the closest one that is."""
+    names = list(choices)
+    begun = [choice for choice in names if name and choice.startswith(name.lower())]
+    closest = begun or get_close_matches(name.lower(), names, n=1, cutoff=0)
+    hint = f" The closest is {closest[0]!r}." if closest else ""
+    return SettingsError(f"Unknown {kind} {name!r}.{hint} Choices: {', '.join(names)}.")
+
+
+def choose(kind: str, name: str, choices: Iterable[str]) -> str:
+    """The choice that `name` spells, in any letter case."""
+    names = list(choices)
+    if name in names:
+        return name
+    for choice in names:
+        if choice.lower() == name.strip().lower():
+            return choice
+    raise unknown(kind, name, names)

@@ -1,0 +1,89 @@
+"""Edge maps, regions, sharpening and coordinates. Images are (N, C, H, W) in [0, 1]."""
+
+import kornia
+import torch
+from torch import Tensor
+
+EDGE_THRESHOLD = 0.12
+SMOOTH_THRESHOLD = 0.06
+REGIONS = ("edge", "texture", "smooth")
+
+# Each kernel's absolute taps sum to 8, as Sobel's do.
+_DIAGONALS = (((0, 1, 2), (-1, 0, 1), (-2, -1, 0)), ((2, 1, 0), (1, 0, -1), (0, -1, -2)))
+_MIXED_DERIVATIVE = ((2, 0, -2), (0, 0, 0), (-2, 0, 2))
+_EPSILON = 1e-6  # Keeps the gradient of a magnitude finite on flat patches.
+
+
+def luminance(image: Tensor) -> Tensor:
+    """The literature's Y (BT.601, studio range) divided by 255: (..., 3, H, W) to (..., 1, H, W)."""
+    red, green, blue = image.split(1, dim=-3)
+    return (16 + 65.481 * red + 128.553 * green + 24.966 * blue) / 255
+
+
+def gradients(image: Tensor) -> tuple[Tensor, Tensor]:
+    """Sobel's d/dx and d/dy per channel, not divided by 8."""
+    along_x, along_y = kornia.filters.spatial_gradient(image.contiguous(), normalized=False).unbind(2)
+    return along_x, along_y
+
+
+def _magnitude(*responses: Tensor) -> Tensor:
+    return torch.sqrt(sum((response.square() for response in responses[1:]), responses[0].square() + _EPSILON))
+
+
+def _filtered(image: Tensor, taps: tuple[tuple[int, ...], ...]) -> Tensor:
+    return kornia.filters.filter2d(image, image.new_tensor([taps]), border_type="replicate")
+
+
+def sobel_edges(image: Tensor) -> Tensor:
+    return _magnitude(*gradients(image))
+
+
+def diagonal_edges(image: Tensor) -> Tensor:
+    """The magnitude of Sobel turned by 45 degrees both ways."""
+    return _magnitude(*(_filtered(image, taps) for taps in _DIAGONALS))
+
+
+def corner_edges(image: Tensor) -> Tensor:
+    """The magnitude of d2/dxdy."""
+    return _magnitude(_filtered(image, _MIXED_DERIVATIVE))
+
+
+def unsharp(image: Tensor, sigma: float = 1.0) -> Tensor:
+    """A 5x5 unsharp mask, clamped to [0, 1]."""
+    return kornia.filters.unsharp_mask(image, (5, 5), (sigma, sigma)).clamp(0, 1)
+
+
+@torch.no_grad()
+def region_masks(
+    reference: Tensor,
+    other: Tensor | None = None,
+    edge_threshold: float = EDGE_THRESHOLD,
+    smooth_threshold: float = SMOOTH_THRESHOLD,
+) -> Tensor:
+    """Li and Bovik's edge, texture and smooth masks of RGB images, as (N, 3, H, W) zeros and ones."""
+    strength = torch.hypot(*gradients(luminance(reference)))
+    strongest = strength.amax(dim=(1, 2, 3), keepdim=True)
+    either = strength if other is None else strength.maximum(torch.hypot(*gradients(luminance(other))))
+    # The floor keeps the rounding noise of a flat image from counting as edges.
+    strongest = strongest.clamp(min=1e-4)
+    edge = either > edge_threshold * strongest
+    smooth = ~edge & (strength < smooth_threshold * strongest)
+    return torch.cat([edge, ~edge & ~smooth, smooth], dim=1).to(reference.dtype)
+
+
+def coordinates(image: Tensor) -> Tensor:
+    """x and y of every pixel in [-1, 1], as (N, 2, H, W). An axis of one pixel is at -1."""
+    count, _, height, width = image.shape
+    grid = kornia.geometry.create_meshgrid(max(height, 2), max(width, 2), device=image.device, dtype=image.dtype)
+    return grid[:, :height, :width].permute(0, 3, 1, 2).expand(count, -1, -1, -1)
+
+
+def border_weights(height: int, width: int, kernel_size: int, device: torch.device | None = None) -> Tensor:
+    """Kernel area over the number of its pixels that lie inside the image, as (H, W)."""
+    reach = kernel_size // 2
+
+    def inside(length: int) -> Tensor:
+        position = torch.arange(length, device=device)
+        return position.clamp(max=reach) + position.flip(0).clamp(max=reach) + 1
+
+    return kernel_size**2 / (inside(height)[:, None] * inside(width))

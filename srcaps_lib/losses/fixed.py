@@ -1,0 +1,61 @@
+"""The losses without parameters. Each takes (N, 3, H, W) output and target; a dict holds terms to be added."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from srcaps_lib import filters, regions
+from srcaps_lib.ssim import WINDOW, ssim_maps
+
+_SCALE_WEIGHTS = (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)  # Wang, Simoncelli and Bovik 2003.
+
+
+def l1(sr: Tensor, hr: Tensor) -> Tensor:
+    return functional.l1_loss(sr, hr)
+
+
+def l2(sr: Tensor, hr: Tensor) -> Tensor:
+    return functional.mse_loss(sr, hr)
+
+
+def sobel_l1(sr: Tensor, hr: Tensor) -> dict[str, Tensor]:
+    return {"l1": l1(sr, hr), "sobel": l1(filters.sobel_edges(sr), filters.sobel_edges(hr))}
+
+
+def diagonal_l1(sr: Tensor, hr: Tensor) -> dict[str, Tensor]:
+    return {"l1": l1(sr, hr), "diagonal": l1(filters.diagonal_edges(sr), filters.diagonal_edges(hr))}
+
+
+def corner_l1(sr: Tensor, hr: Tensor) -> dict[str, Tensor]:
+    return {"l1": l1(sr, hr), "corner": l1(filters.corner_edges(sr), filters.corner_edges(hr))}
+
+
+def unsharp_l1(sr: Tensor, hr: Tensor) -> Tensor:
+    return l1(sr, filters.unsharp(hr))
+
+
+def ssim(sr: Tensor, hr: Tensor) -> Tensor:
+    return 1 - ssim_maps(sr, hr)[0].mean()
+
+
+def ms_ssim(sr: Tensor, hr: Tensor) -> Tensor:
+    """On as many of the five scales as fit the patch, with their weights renormalised."""
+    scales = sum(-(-min(sr.shape[2:]) // 2**level) >= WINDOW for level in range(len(_SCALE_WEIGHTS)))
+    weights = _SCALE_WEIGHTS[:scales]
+    index = torch.ones((), device=sr.device)
+    for level, weight in enumerate(weights):
+        if level:
+            sr, hr = (functional.avg_pool2d(image, 2, ceil_mode=True) for image in (sr, hr))
+        similarity, contrast = ssim_maps(sr, hr)
+        factor = (similarity if level + 1 == scales else contrast).mean((2, 3))
+        # A fractional power has no value below zero and no gradient at it.
+        index = index * factor.clamp(min=1e-4) ** (weight / sum(weights))
+    return 1 - index.mean()
+
+
+def three_psnr(sr: Tensor, hr: Tensor) -> Tensor:
+    return -regions.three_psnr(sr, hr, filters.region_masks(hr, sr)).mean()
+
+
+def three_ssim(sr: Tensor, hr: Tensor) -> Tensor:
+    return 1 - regions.three_ssim(sr, hr, filters.region_masks(hr, sr)).mean()

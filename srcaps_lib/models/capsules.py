@@ -1,0 +1,77 @@
+"""Convolutional capsules (LaLonde and Bagci's SegCaps) and the residual dense block built from them."""
+
+import torch
+from torch import Tensor, nn
+
+from srcaps_lib.models.layers import Conv
+from srcaps_lib.models.routing import route, squash
+
+
+class CapsuleConv(nn.Module):
+    """Capsules (N, H, W, inputs, F) to (N, H, W, outputs, F). One 3x3 kernel casts the votes of every input."""
+
+    def __init__(self, atoms: int, outputs: int, routing_iterations: int, squash_constant: float) -> None:
+        super().__init__()
+        self.conv = Conv(atoms, outputs * atoms, bias=False)
+        self.bias = nn.Parameter(torch.zeros(outputs, atoms))
+        self.routing_iterations = routing_iterations
+        self.squash_constant = squash_constant
+
+    def votes(self, capsules: Tensor) -> Tensor:
+        """(inputs, pixels, outputs, F). With atoms last, the convolution's output is this layout already."""
+        images = capsules.movedim(3, 0).flatten(0, 1).permute(0, 3, 1, 2)
+        return self.conv(images).permute(0, 2, 3, 1).reshape(capsules.shape[3], -1, *self.bias.shape)
+
+    def forward(self, capsules: Tensor) -> Tensor:
+        if self.routing_iterations == 1:
+            # The coupling is uniform, so the sum over inputs can come before the convolution.
+            votes = self.votes(capsules.sum(3, keepdim=True))[0]
+            routed = squash(votes / len(self.bias) + self.bias, self.squash_constant).to(votes.dtype)
+        else:
+            routed = route(self.votes(capsules), self.bias, self.routing_iterations, self.squash_constant)
+        return routed.reshape(*capsules.shape[:3], *self.bias.shape)
+
+
+class CapsuleBlock(nn.Module):
+    """The paper's RDCB with its skip connection: (N, F, H, W) to the same shape."""
+
+    def __init__(self, layers: list[CapsuleConv], residual_scale: float) -> None:
+        super().__init__()
+        capsules, features = layers[0].bias.shape
+        self.layers = nn.ModuleList(layers)
+        self.fuse = Conv(len(layers) * capsules * features, features, 1)
+        self.residual_scale = residual_scale
+
+    def forward(self, features: Tensor) -> Tensor:
+        capsules = features.permute(0, 2, 3, 1).unsqueeze(3)
+        results = []
+        for layer in self.layers:
+            capsules = capsules + layer(capsules).relu()
+            results.append(capsules.flatten(3))
+        fused = self.fuse(torch.cat(results, dim=3).permute(0, 3, 1, 2))
+        return torch.add(features, fused, alpha=self.residual_scale)
+
+
+class ConvBlock(nn.Module):
+    """The same block with plain convolutions, as wide as brings it closest to the capsule block's parameter count."""
+
+    def __init__(self, features: int, layers: int, capsules: int, residual_scale: float) -> None:
+        super().__init__()
+        target = layers * capsules * features * (10 * features + 1)
+
+        def excess(width: int) -> int:
+            return abs(width * (9 * features + 9 * (layers - 1) * width + layers * (features + 1)) - target)
+
+        self.width = min(range(features, 2 * capsules * features), key=excess)
+        self.layers = nn.ModuleList(Conv(self.width if index else features, self.width) for index in range(layers))
+        self.fuse = Conv(layers * self.width, features, 1)
+        self.residual_scale = residual_scale
+
+    def forward(self, features: Tensor) -> Tensor:
+        # The first skip repeats the input across the wider layer, as the capsule block's does.
+        skip = torch.cat([features] * -(-self.width // features.shape[1]), dim=1)[:, : self.width]
+        results, current = [], features
+        for layer in self.layers:
+            current = skip = skip + layer(current).relu()
+            results.append(current)
+        return torch.add(features, self.fuse(torch.cat(results, dim=1)), alpha=self.residual_scale)

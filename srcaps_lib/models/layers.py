@@ -1,0 +1,74 @@
+"""The convolution that every network here is made of."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from srcaps_lib.filters import border_weights
+
+COLOURS = 3
+DIV2K_MEAN = (0.4488, 0.4371, 0.4040)
+
+
+class Conv(nn.Conv2d):
+    """A convolution with "same" zero padding, which the `partial_conv` variant switches to partial padding."""
+
+    def __init__(self, inputs: int, outputs: int, kernel_size: int = 3, bias: bool = True) -> None:
+        super().__init__(inputs, outputs, kernel_size, padding=kernel_size // 2, bias=bias)
+        self.partial = False
+        # Leading outputs that carry the image itself. Partial padding would brighten them at the border.
+        self.carriers = 0
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not self.partial:
+            return super().forward(input)
+        output = functional.conv2d(input, self.weight, padding=self.padding)
+        weights = border_weights(input.shape[2], input.shape[3], self.kernel_size[0], input.device)
+        rescaled = torch.arange(self.out_channels, device=input.device) >= self.carriers
+        weights = torch.where(rescaled, weights.unsqueeze(-1), 1).permute(2, 0, 1)
+        output = output * weights.to(output.dtype)
+        return output if self.bias is None else output + self.bias.to(output.dtype)[:, None, None]
+
+    @torch.no_grad()
+    def clear(self, outputs: int | None = None) -> "Conv":
+        """Zero the first `outputs` output channels, or all of them."""
+        self.weight[:outputs] = 0
+        if self.bias is not None:
+            self.bias[:outputs] = 0
+        return self
+
+    @torch.no_grad()
+    def carry(self, kernels: Tensor | None = None) -> None:
+        """Make the first outputs copies of the first three inputs, one per colour and (k, k) kernel in `kernels`."""
+        if kernels is None:
+            size = self.kernel_size[0]
+            kernels = torch.zeros(1, size, size)
+            kernels[0, size // 2, size // 2] = 1
+        self.carriers = COLOURS * len(kernels)
+        self.clear(self.carriers)
+        for colour in range(COLOURS):
+            self.weight[colour * len(kernels) : (colour + 1) * len(kernels), colour] = kernels
+
+
+class MeanShift(nn.Module):
+    """Adds `sign` times DIV2K's mean colour."""
+
+    shift: Tensor
+
+    def __init__(self, sign: int) -> None:
+        super().__init__()
+        self.register_buffer("shift", sign * torch.tensor(DIV2K_MEAN).view(1, COLOURS, 1, 1), persistent=False)
+
+    def forward(self, image: Tensor) -> Tensor:
+        return image + self.shift
+
+
+class Residual(nn.Sequential):
+    """x + scale * layers(x)."""
+
+    def __init__(self, *layers: nn.Module, scale: float = 1.0) -> None:
+        super().__init__(*layers)
+        self.scale = scale
+
+    def forward(self, input: Tensor) -> Tensor:
+        return torch.add(input, super().forward(input), alpha=self.scale)

@@ -1,0 +1,78 @@
+"""The skeleton that the six networks share, and the places where variants attach to it."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from srcaps_lib.filters import coordinates
+from srcaps_lib.models.layers import Conv
+
+SUPERVISION_WEIGHTS = (0.5, 0.5, 1.0)
+
+
+class Network(nn.Module):
+    """head, body, tail: an RGB batch (N, 3, H, W) in [0, 1] becomes (N, 3, sH, sW), not clamped.
+
+    The tail is called with the blocks' outputs, the head's features and the input image.
+    """
+
+    sizes: ClassVar[dict[str, dict[str, Any]]] = {}  # Options for the short presets; the defaults are the paper's.
+    tail_reads_every_block: ClassVar[bool] = False
+    head: Conv
+    body: nn.ModuleList
+    tail: nn.Module
+
+    def __init__(self, scale: int, reach: int | None) -> None:
+        super().__init__()
+        self.scale = scale
+        self.reach = reach  # Input pixels on each side that can affect an output pixel; None if all can.
+        self.before_head: nn.Module = nn.Identity()
+        self.after_head: nn.Module = nn.Identity()
+        self.before_body: nn.Module = nn.Identity()
+        # Empty until a variant fills them.
+        self.input_maps: list[Callable[[Tensor], Tensor]] = []
+        self.map_convs = nn.ModuleList()
+        self.coordinate_convs = nn.ModuleList()
+        self.extra_tails = nn.ModuleList()
+
+    def guides(self, image: Tensor) -> list[Tensor]:
+        """The variants' extra channels. They depend on the whole image, so a tile takes a crop of them."""
+        with torch.autocast(image.device.type, enabled=False):
+            makers = [*self.input_maps, coordinates] if self.coordinate_convs else self.input_maps
+            return [make(image) for make in makers]
+
+    def forward(self, image: Tensor, guides: list[Tensor] | None = None) -> Tensor:
+        blocks, head = self._features(image, self.guides(image) if guides is None else guides, keep=1)
+        return self.tail(blocks, head, image).to(image.dtype)
+
+    def supervised_outputs(self, image: Tensor) -> list[tuple[float, Tensor]]:
+        """Every image that the loss looks at, with its weight. The last is the network's output."""
+        if not self.extra_tails:
+            return [(1.0, self(image))]
+        blocks, head = self._features(image, self.guides(image), keep=len(SUPERVISION_WEIGHTS))
+        tails = zip(SUPERVISION_WEIGHTS, [*self.extra_tails, self.tail], (-2, -1, None), strict=True)
+        return [(weight, tail(blocks[:end], head, image).to(image.dtype)) for weight, tail, end in tails]
+
+    def _features(self, image: Tensor, guides: list[Tensor], keep: int) -> tuple[list[Tensor], Tensor]:
+        head = self.head(self.before_head(image))
+        if head.shape[2:] != image.shape[2:]:  # SRCNN works at the output's size.
+            guides = [functional.interpolate(guide, scale_factor=self.scale, mode="bilinear") for guide in guides]
+        # A convolution over joined channels is the sum of one over each part.
+        for conv, guide in zip(self.map_convs, guides, strict=False):
+            head = head + conv(guide)
+        head = self.after_head(head)
+        features, blocks = self.before_body(head), []
+        for index, block in enumerate(self.body):
+            if self.coordinate_convs:
+                features = features + self.coordinate_convs[index](guides[-1])
+            features = block(features)
+            blocks = [*blocks, features][0 if self.tail_reads_every_block else -keep :]
+        return blocks, head
+
+    def start_as_interpolator(self) -> None:
+        """Set three channels so that the untrained network interpolates its input."""
+        self.head.carry()
+        self.tail.start_as_interpolator()  # type: ignore[operator]

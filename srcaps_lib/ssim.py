@@ -1,0 +1,32 @@
+"""SSIM as a map (Wang et al. 2004). Regions need the map, and losses need unclamped input; piq offers neither."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+WINDOW = 11
+_SIGMA = 1.5
+_LUMINANCE_CONSTANT, _CONTRAST_CONSTANT = 0.01**2, 0.03**2
+
+
+def _local_means(maps: Tensor) -> Tensor:
+    taps = torch.exp(-((torch.arange(WINDOW, device=maps.device, dtype=maps.dtype) - WINDOW // 2) ** 2) / (2 * _SIGMA**2))
+    channels = maps.shape[1]
+    kernel = (taps / taps.sum()).expand(channels, 1, 1, WINDOW)
+    return functional.conv2d(functional.conv2d(maps, kernel, groups=channels), kernel.mT, groups=channels)
+
+
+def ssim_maps(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+    """The SSIM map and its contrast-structure factor: (N, C, H, W) of range 1 to (N, C, H - 10, W - 10)."""
+    # In terms of the sum and the difference, four maps serve for the usual five, and equal images give exactly 1.
+    total, difference = first + second - 1, first - second
+    maps = torch.stack([total, difference, total.square(), difference.square()])
+    means = _local_means(maps.flatten(0, 2)[None].contiguous()).view(*maps.shape[:3], -1, maps.shape[4] - WINDOW + 1)
+    mean_total, mean_difference, total_squared, difference_squared = means.unbind(0)
+    spread_total, spread_difference = total_squared - mean_total**2, difference_squared - mean_difference**2
+
+    def similarity(alike: Tensor, unlike: Tensor, constant: float) -> Tensor:
+        return (alike - unlike + 2 * constant) / (alike + unlike + 2 * constant)
+
+    contrast = similarity(spread_total, spread_difference, _CONTRAST_CONSTANT)
+    return similarity((mean_total + 1) ** 2, mean_difference**2, _LUMINANCE_CONSTANT) * contrast, contrast

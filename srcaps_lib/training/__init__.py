@@ -1,0 +1,1 @@
+"""One step-based training loop, on one device or several."""

@@ -1,0 +1,58 @@
+"""Optional live logging through Lightning's loggers. Comet reads its key from the environment; we never touch it."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from typing import Any
+
+from srcaps_lib.errors import SettingsError
+from srcaps_lib.training.job import Job
+
+_PACKAGES = {"tensorboard": ("tensorboard",), "comet": ("comet_ml", "pytorch_lightning")}
+
+
+def check_loggers(names: tuple[str, ...]) -> None:
+    for name in names:
+        if not all(map(find_spec, _PACKAGES[name])):
+            raise SettingsError(f"Logging to {name} needs an extra. Run: pip install {' '.join(_PACKAGES[name])}")
+
+
+def _open(name: str, job: Job) -> Any:
+    if name == "tensorboard":
+        from lightning_fabric.loggers import TensorBoardLogger
+
+        return TensorBoardLogger(job.run.folder, name="tensorboard", version="")
+    # Comet would otherwise upload the environment, the command line, console output and uncommitted changes.
+    private = ("log_env_details", "log_git_metadata", "log_git_patch", "log_code", "parse_args", "auto_output_logging")
+    online = os.environ.get("COMET_START_ONLINE", "true").lower() not in ("0", "false")
+    from pytorch_lightning.loggers import CometLogger
+
+    return CometLogger(
+        project=os.environ.get("COMET_PROJECT_NAME", "srcaps"),
+        name=f"{job.recipe.folder_name}/seed-{job.seed}",
+        mode="create",
+        online=online,
+        offline_directory=str(job.run.folder / "comet"),
+        **dict.fromkeys(private, False),  # type: ignore[arg-type]
+    )
+
+
+@contextmanager
+def open_loggers(job: Job, enabled: bool) -> Iterator[Callable[[dict[str, Any]], None]]:
+    """Yields a function that sends a row of the history to each chosen logger."""
+    loggers = [_open(name, job) for name in job.settings.loggers if enabled]
+
+    def log(row: dict[str, Any]) -> None:
+        for logger in loggers:
+            logger.log_metrics({key: value for key, value in row.items() if isinstance(value, float)}, row["step"])
+
+    for logger in loggers:
+        logger.log_hyperparams(job.recipe.model_dump() | {"seed": job.seed})
+    try:
+        yield log
+    finally:
+        for logger in loggers:
+            logger.finalize("finished")
+            if logger.__class__.__name__ == "CometLogger":
+                logger.experiment.end()  # finalize only flushes, and an offline archive is written at the end.

@@ -1,0 +1,159 @@
+"""The training loop: resume, step, record, checkpoint, finish."""
+
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from lightning_fabric import Fabric
+from torch import Tensor
+
+from srcaps_lib.data.patches import Patches
+from srcaps_lib.errors import TrainingError
+from srcaps_lib.evaluate import network_method
+from srcaps_lib.hardware import find_device, reusing_memory
+from srcaps_lib.metrics import score
+from srcaps_lib.models.cost import count_parameters, multiply_adds_per_pixel
+from srcaps_lib.runs import RunConfig
+from srcaps_lib.training.job import Job
+from srcaps_lib.training.loggers import open_loggers
+from srcaps_lib.training.provenance import provenance
+from srcaps_lib.training.stepper import Stepper, make_fabric
+
+_HISTORY_ROWS = 50
+# Multiply-adds of a whole run's forward passes, from which compiling saves more time than it takes.
+_COMPILE_FROM = {"cpu": 1e13, "cuda": 1e14}
+
+# Called after every step with the steps done and the history so far.
+Observer = Callable[[int, list[dict[str, Any]]], None]
+
+
+def train(job: Job, observe: Observer | None = None, fabric: Fabric | None = None) -> None:
+    """Train to the last step, from the checkpoint if there is one. The caller holds the run's lock."""
+    fabric = fabric or make_fabric(find_device(job.settings.device), job.recipe.budget.precision)
+    torch.backends.cudnn.benchmark = True
+    with torch.random.fork_rng(devices=[]), reusing_memory():
+        _Training(job, fabric).run_to_end(observe or (lambda step, history: None))
+
+
+def checkpoint_interval(seconds_trained: float) -> float:
+    return 20 if seconds_trained < 3600 else 180
+
+
+class _Training:
+    def __init__(self, job: Job, fabric: Fabric) -> None:
+        self.job, self.run, self.fabric, self.budget = job, job.run, fabric, job.recipe.budget
+        self.writes = fabric.is_global_zero
+        self.stepper = Stepper(job.recipe, job.seed, fabric)
+        self.patches = Patches(job.data.train, self.budget.patch_size, self.budget.batch_size, job.seed, fabric.device)
+        self.step, self.seconds = 0, 0.0
+        self.history: list[dict[str, Any]] = []
+        self.unrecorded: list[Tensor] = []  # The loss's terms at each step since the history's last row.
+
+    def run_to_end(self, observe: Observer) -> None:
+        steps, settings = self.budget.steps, self.job.settings
+        validation_steps = {-(-steps * part // settings.validations) for part in range(1, settings.validations + 1)}
+        self._begin()
+        with open_loggers(self.job, enabled=self.writes) as log:
+            saved_at = time.monotonic()
+            while self.step < steps:
+                began = time.monotonic()
+                self.unrecorded.append(self.stepper.step(self.step, *self._batch()))
+                self.step += 1
+                validates = self.step in validation_steps
+                row = self._losses_row() if validates or self.step % -(-steps // _HISTORY_ROWS) == 0 else None
+                self.seconds += time.monotonic() - began
+                if row and self.writes:
+                    self.history.append(row | self._validate() if validates else row)
+                    log(self.history[-1])
+                interval = settings.checkpoint_seconds or checkpoint_interval(self.seconds)
+                if self.writes and (validates or time.monotonic() - saved_at >= interval):
+                    self._save()
+                    saved_at = time.monotonic()
+                observe(self.step, self.history)
+        if self.writes:
+            self.run.save_history(self.history)
+            self.run.finish(self.stepper.model.state_dict(), self.seconds)
+
+    def _batch(self) -> tuple[Tensor, Tensor]:
+        return self.patches.batch(self.step, self.fabric.global_rank, self.fabric.world_size)
+
+    def _begin(self) -> None:
+        job, model = self.job, self.stepper.model
+        checkpoint = self.run.load_checkpoint()
+        cost = multiply_adds_per_pixel(model)
+        work = cost * self.budget.steps * self.budget.batch_size * (self.budget.patch_size // self.budget.scale) ** 2
+        repays = work >= _COMPILE_FROM.get(self.fabric.device.type, math.inf)
+        compiles = repays if job.settings.compile == "auto" else job.settings.compile == "true"
+        if checkpoint:
+            compiles = self.run.provenance["compiled"]
+            self.stepper.load_state_dict(checkpoint)
+            self.step, self.seconds, self.history = checkpoint["step"], checkpoint["seconds"], checkpoint["history"]
+            self.unrecorded = [terms.to(self.fabric.device) for terms in checkpoint["unrecorded"]]
+        obstacle = self.stepper.compile(*self._batch()) if compiles else None
+        if not self.writes:
+            return
+        if obstacle:
+            self.run.log(f"training without compilation: {obstacle}")
+        if checkpoint:
+            self.run.log(f"resumed at step {self.step}")
+            return
+        config = RunConfig(
+            seed=job.seed,
+            recipe=job.recipe,
+            parameters=count_parameters(model),
+            multiply_adds_per_pixel=cost,
+            train_data=job.data.train.name,
+            train_pictures=job.data.train.signatures,  # type: ignore[arg-type]
+        )
+        devices, compiled = self.fabric.world_size, compiles and not obstacle
+        self.run.begin(config, provenance(self.fabric.device, devices, self.budget.precision, compiled))
+        self.run.log(f"started {job.recipe.label}, seed {job.seed}: {self.budget}")
+        self.history.append({"step": 0} | self.stepper.loss.learned_values() | self._validate())
+        self._save()
+
+    def _check_finite(self) -> None:
+        bad = (~torch.stack(self.unrecorded).sum(1).isfinite()).nonzero() if self.unrecorded else []
+        if len(bad):
+            self._diverge(f"The loss became NaN or infinite at step {self.step - len(self.unrecorded) + int(bad[0]) + 1}.")
+        if not torch.stack([weights.isfinite().all() for weights in self.stepper.objective.parameters()]).all():
+            self._diverge(f"The weights became NaN or infinite at step {self.step}.")
+
+    def _diverge(self, reason: str) -> None:
+        if self.writes:
+            self.run.save_history(self.history)
+            self.run.mark_diverged(reason)
+        raise TrainingError(reason)
+
+    def _losses_row(self) -> dict[str, Any]:
+        self._check_finite()
+        means = torch.stack(self.unrecorded).mean(0).tolist()
+        self.unrecorded = []
+        rate = float(self.stepper.optimizer.param_groups[0]["lr"])
+        terms = {f"loss_{name}": mean for name, mean in zip(self.stepper.term_names, means, strict=True)}
+        return {"step": self.step, "learning_rate": rate, "loss": sum(means)} | terms | self.stepper.loss.learned_values()
+
+    def _validate(self) -> dict[str, Any]:
+        images, enlarge = self.job.data.validation, network_method(self.stepper.model)
+        followed = {"validation_psnr": ("y", "psnr")}
+        if self.job.extra_validation:
+            followed["validation_objective"] = self.job.extra_validation
+        row: dict[str, Any] = dict.fromkeys(followed, 0.0)
+        # Whole images come in many shapes, and each would be compiled and tuned anew.
+        with torch.compiler.set_stance("force_eager"), torch.backends.cudnn.flags(enabled=True, benchmark=False):
+            for entry in images.entries:
+                sr, (_, hr) = enlarge(images, entry), images.pair(entry)
+                if sr.isnan().any():
+                    self._diverge(f"The network's output became NaN at step {self.step}.")
+                for column, (protocol, metric) in followed.items():
+                    row[column] += score(sr, hr, images.scale, protocol, [metric])[metric] / len(images)
+        row["validation_data"] = f"{images.name} ({images.fingerprint[:6]})"
+        self.run.log(f"step {self.step}: validation PSNR {row['validation_psnr']:.3f} dB")
+        return row
+
+    def _save(self) -> None:
+        self._check_finite()
+        progress = {"step": self.step, "seconds": self.seconds, "history": self.history, "unrecorded": self.unrecorded}
+        self.run.save_checkpoint(progress | self.stepper.state_dict())
+        self.run.save_history(self.history)

@@ -1,0 +1,37 @@
+"""Where a workbook is, and the copy of its notebooks and params that comes with the package."""
+
+import shutil
+from pathlib import Path
+
+from srcaps_lib.files import storage_errors
+
+_PACKAGE = Path(__file__).parent
+# A wheel carries the folders inside the package; in a checkout they lie beside it.
+TEMPLATE = _PACKAGE / "template" if (_PACKAGE / "template").is_dir() else _PACKAGE.parent
+
+
+def root() -> Path:
+    """The nearest folder upward that holds params/, or else the current one."""
+    here = Path.cwd()
+    return next((folder for folder in (here, *here.parents) if (folder / "params").is_dir()), here)
+
+
+def resolve(path: str | Path) -> Path:
+    return (root() / Path(path).expanduser()).resolve()
+
+
+def lay_out(folder: Path) -> tuple[list[Path], list[Path]]:
+    """Copy the notebooks and params into `folder`. Returns the files written, and those left as they were."""
+    written: list[Path] = []
+    kept: list[Path] = []
+    sources = [*TEMPLATE.glob("notebooks/*.ipynb"), *TEMPLATE.glob("params/**/*.yaml"), TEMPLATE / "outputs/README.md"]
+    for source in sorted(sources):
+        target = folder / source.relative_to(TEMPLATE)
+        if target.exists() or target.is_symlink():
+            kept.append(target)
+            continue
+        with storage_errors(target):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, target)
+        written.append(target)
+    return written, kept
