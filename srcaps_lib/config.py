@@ -60,6 +60,11 @@ def _mapping(value: Any) -> Any:
         raise ValueError("it must be a mapping, like {weight_decay: 0.01}") from None
 
 
+def _space(value: Any) -> Any:
+    is_file = isinstance(value, str) and value.lower().endswith((".yaml", ".yml"))
+    return read_params(workbook.resolve(value)).get("space") if is_file else value
+
+
 def _one_of(kind: str, choices: Any) -> BeforeValidator:
     return BeforeValidator(lambda value: choose(kind, str(value), choices))
 
@@ -121,7 +126,7 @@ class Settings(BaseModel):
     squash_constant: Positive | None = None
     residual_scale: Positive | None = None
 
-    steps: Count = 400
+    steps: Count = 300
     batch_size: Annotated[Count, Field(le=4096)] = 16
     patch_size: Annotated[Count, Field(ge=12, le=2048)] = 60
     optimizer: Annotated[Text, AfterValidator(canonical_optimizer)] = "Adam"
@@ -147,7 +152,7 @@ class Settings(BaseModel):
     compile: Annotated[str, BeforeValidator(_switch)] = "auto"
     checkpoint_seconds: Positive | None = None
     loggers: Annotated[tuple[Annotated[str, _one_of("logger", ("tensorboard", "comet"))], ...], _LIST, _ONCE_EACH] = ()
-    workers: Count = 1
+    workers: Annotated[Count, Field(le=1024)] | None = None
     ray_address: Text | None = None
     gpus_per_run: Annotated[Positive, Field(le=1)] | None = None
 
@@ -158,7 +163,7 @@ class Settings(BaseModel):
     ensemble: bool = False
     onnx: bool = False
 
-    space: Options | None = None
+    space: Annotated[Options, BeforeValidator(_space)] | None = None
     trials: Count = 16
     objective: Text = "ms_ssim"
 
@@ -184,7 +189,7 @@ class Settings(BaseModel):
 
     @property
     def uses_ray(self) -> bool:
-        return self.workers > 1 or self.ray_address is not None
+        return (self.workers or 1) > 1 or self.ray_address is not None
 
     @property
     def primary(self) -> tuple[str, str]:
@@ -235,7 +240,9 @@ def preset_values(name: str) -> dict[str, Any]:
 def load_settings(**parameters: Any) -> Settings:
     """Defaults, then the preset, then `parameters`. None stands for the preset's value."""
     preset = parameters.pop("preset", None) or Settings.model_fields["preset"].default
-    given = {name: value for name, value in parameters.items() if value is not None or name not in Settings.model_fields}
+    given = {
+        name: value for name, value in parameters.items() if value is not None or name not in Settings.model_fields
+    }
     return _validate(preset_values(str(preset)) | given)
 
 

@@ -60,7 +60,9 @@ def _parts(definition: Any) -> Any:
     if inspect.isclass(definition):
         members = vars(definition).items()
         return [definition.__bases__, {k: v for k, v in sorted(members) if callable(v) or not k.startswith("__")}]
-    used = {name: definition.__globals__[name] for name in _names(definition.__code__) if name in definition.__globals__}
+    used = {
+        name: definition.__globals__[name] for name in _names(definition.__code__) if name in definition.__globals__
+    }
     enclosed = [cell.cell_contents for cell in definition.__closure__ or ()]
     return [definition.__code__, definition.__defaults__, definition.__kwdefaults__, used, enclosed]
 

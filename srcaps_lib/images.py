@@ -64,7 +64,9 @@ def read_photo(path: str | os.PathLike[str]) -> Photo:
 
 def _decode(file: Any, path: Path) -> Photo:
     if file.mode in ("F", "I") or (file.format == "TIFF" and 2 in file.tag_v2.get(339, ())):
-        raise DataError(f"{path} has signed, 32-bit or floating-point pixels, whose range is unknown. Save 8 or 16 bits.")
+        raise DataError(
+            f"{path} has signed, 32-bit or floating-point pixels, whose range is unknown. Save 8 or 16 bits."
+        )
     stored_as = str(file.tile[0].args) if file.format in ("PNG", "TIFF") else ""
     profile = file.info.get("icc_profile") or None
     file.load()  # Raises on a truncated file, and turns a TIFF upright.

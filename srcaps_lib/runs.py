@@ -111,7 +111,9 @@ class Run:
         stored = files.read_json(path)
         version = stored.get("format") if isinstance(stored, dict) else None
         if isinstance(version, int) and version > FORMAT:
-            raise StorageError(f"{self.folder} is in format {version}; this release reads {FORMAT}. Upgrade srcaps_lib.")
+            raise StorageError(
+                f"{self.folder} is in format {version}; this release reads {FORMAT}. Upgrade srcaps_lib."
+            )
         try:
             return RunConfig.model_validate(stored)
         except ValidationError as error:
@@ -189,7 +191,9 @@ class Run:
             raise StorageError(f"{self.folder} has not finished training. Repeat its command to resume it.")
         content = path.read_bytes() if path.exists() else b""
         if hashlib.sha256(content).hexdigest() != files.read_json(self.folder / "done.json").get("weights_sha256"):
-            raise StorageError(f"{path} is missing or damaged. Delete done.json beside it and repeat the run's command.")
+            raise StorageError(
+                f"{path} is missing or damaged. Delete done.json beside it and repeat the run's command."
+            )
         with torch.random.fork_rng(devices=[]):
             model = recipe.build()
         try:

@@ -10,7 +10,9 @@ _LUMINANCE_CONSTANT, _CONTRAST_CONSTANT = 0.01**2, 0.03**2
 
 
 def _local_means(maps: Tensor) -> Tensor:
-    taps = torch.exp(-((torch.arange(WINDOW, device=maps.device, dtype=maps.dtype) - WINDOW // 2) ** 2) / (2 * _SIGMA**2))
+    taps = torch.exp(
+        -((torch.arange(WINDOW, device=maps.device, dtype=maps.dtype) - WINDOW // 2) ** 2) / (2 * _SIGMA**2)
+    )
     channels = maps.shape[1]
     kernel = (taps / taps.sum()).expand(channels, 1, 1, WINDOW)
     return functional.conv2d(functional.conv2d(maps, kernel, groups=channels), kernel.mT, groups=channels)

@@ -12,7 +12,7 @@ from srcaps_lib.models.network import Network
 
 _LIVE_ACTIVATIONS = 6  # Copies of the widest activation that exist at once, with the allocator's slack.
 _GUESSED_REACH = 32  # The overlap for networks that see the whole image, whose tiles can only approximate it.
-_PROBE_SIDE = 8
+_PROBE_SIDE = 16
 
 
 def has_finite_reach(model: nn.Module) -> bool:
@@ -26,18 +26,18 @@ def overlap(model: nn.Module) -> int:
 @torch.no_grad()
 def side_within(model: nn.Module, memory: float, device: torch.device) -> int:
     """The side of the largest square input whose activations fit in `memory` bytes."""
-    sizes = [3 * (_PROBE_SIDE * model.scale) ** 2]  # type: ignore[operator]
+    sizes = [12 * (_PROBE_SIDE * model.scale) ** 2]  # type: ignore[operator]  # The UPNet's overlapping patches.
 
     def note_sizes(module: nn.Module, inputs: tuple[Any, ...], output: Any) -> None:
         sizes.extend(tensor.numel() for tensor in (*inputs, output) if isinstance(tensor, Tensor))
 
     hooks = [module.register_forward_hook(note_sizes) for module in model.modules()]
     try:
-        model(torch.zeros(1, 3, 2 * _PROBE_SIDE, 2 * _PROBE_SIDE, device=device))
+        model(torch.zeros(1, 3, _PROBE_SIDE, _PROBE_SIDE, device=device))
     finally:
         for hook in hooks:
             hook.remove()
-    return math.isqrt(int(memory / (_LIVE_ACTIVATIONS * 4 * max(sizes) / (2 * _PROBE_SIDE) ** 2)))
+    return math.isqrt(int(memory / (_LIVE_ACTIVATIONS * 4 * max(sizes) / _PROBE_SIDE**2)))
 
 
 def _spans(length: int, tile: int, margin: int) -> list[tuple[int, int, int, int]]:
@@ -54,7 +54,9 @@ def tiles(model: nn.Module, image: Tensor, tile: int, device: torch.device) -> I
     guides = model.guides(batch) if isinstance(model, Network) else []
     for rows, columns in product(*(_spans(length, tile, overlap(model)) for length in image.shape[1:])):
         crops = [
-            whole[..., rows[2] : rows[3], columns[2] : columns[3]].to(device).contiguous(memory_format=torch.channels_last)
+            whole[..., rows[2] : rows[3], columns[2] : columns[3]]
+            .to(device)
+            .contiguous(memory_format=torch.channels_last)
             for whole in (batch, *guides)
         ]
         output = model(crops[0], crops[1:]) if guides else model(crops[0])

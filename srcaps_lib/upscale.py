@@ -91,7 +91,9 @@ def upscale(
 
 def check_output_size(height: int, width: int, scale: int) -> None:
     if height * width * scale**2 > MAX_OUTPUT_PIXELS:
-        raise DataError(f"{width}x{height} at x{scale} is over the output limit of {MAX_OUTPUT_PIXELS // 10**6} megapixels.")
+        raise DataError(
+            f"{width}x{height} at x{scale} is over the output limit of {MAX_OUTPUT_PIXELS // 10**6} megapixels."
+        )
 
 
 def _choose_tile(model: nn.Module, image: Tensor, memory: float | None, device: torch.device) -> int:

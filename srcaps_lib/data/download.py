@@ -40,9 +40,7 @@ COLLECTIONS = {
         ),
     },
     "benchmarks": {
-        "https://cv.snu.ac.kr/research/EDSR/benchmark.tar": (
-            "md5:4ace41d33c2384b97e6b320cd0afd6ba"
-        ),
+        "https://cv.snu.ac.kr/research/EDSR/benchmark.tar": ("md5:4ace41d33c2384b97e6b320cd0afd6ba"),
     },
 }
 NAMED_SETS = {

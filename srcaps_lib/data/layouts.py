@@ -91,7 +91,9 @@ def _pair_selfexsr(listing: Listing, files: list[Path], scale: int) -> None:
     if by_role["LR", scale]:
         _pair(listing, by_role["HR", scale], by_role["LR", scale], "_[hl]r")
     else:
-        hr_files = by_role["HR", scale] or next((by_role["HR", other] for other in (4, 3, 2) if by_role["HR", other]), [])
+        hr_files = by_role["HR", scale] or next(
+            (by_role["HR", other] for other in (4, 3, 2) if by_role["HR", other]), []
+        )
         listing.pairs = [Pair(path) for path in hr_files]
 
 

@@ -66,9 +66,13 @@ def load_splits(
     whole, notes = sets[0][0], []
     usable = [entry for entry in whole.entries if min(entry.lr_height, entry.lr_width) * scale >= patch_size]
     if len(usable) <= holdout:
-        refuse([f"{whole.name} needs over {holdout} images as large as a {patch_size} px patch, and has {len(usable)}."])
+        refuse(
+            [f"{whole.name} needs over {holdout} images as large as a {patch_size} px patch, and has {len(usable)}."]
+        )
     if len(usable) < len(whole):
-        notes.append(f"{len(whole) - len(usable)} of {len(whole)} training images are smaller than a patch and left out.")
+        notes.append(
+            f"{len(whole) - len(usable)} of {len(whole)} training images are smaller than a patch and left out."
+        )
     if holdout:
         usable.sort(key=lambda entry: entry.content)
         validation, usable = whole.subset(usable[:holdout], f"{whole.name} holdout"), usable[holdout:]

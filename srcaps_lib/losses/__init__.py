@@ -44,7 +44,9 @@ def _parse(expression: str) -> dict[str, float]:
         term = _TERM.match(expression, position)
         weight = float(term[1] or 1) * float(term[3] or 1) if term else 0
         if not term or not 0 < weight < math.inf:
-            raise SettingsError(f"The loss {expression!r} is not a sum with positive weights, like 'l1+0.1*three_ssim'.")
+            raise SettingsError(
+                f"The loss {expression!r} is not a sum with positive weights, like 'l1+0.1*three_ssim'."
+            )
         name = choose("loss", term[2], LOSSES)
         weights[name] = weights.get(name, 0) + weight
         position = term.end()

@@ -75,7 +75,9 @@ class AdaptiveLoss(nn.Module):
 
     def forward(self, sr: Tensor, hr: Tensor) -> Tensor:
         if sr.shape[1:] != self.latent_alpha.shape:
-            raise SettingsError(f"This adaptive loss was built for {tuple(self.latent_alpha.shape)}, not {sr.shape[1:]}.")
+            raise SettingsError(
+                f"This adaptive loss was built for {tuple(self.latent_alpha.shape)}, not {sr.shape[1:]}."
+            )
         scale = self.scale
         return rho(self.transform(sr - hr), self.alpha, scale).mean() + (scale.log() + self.log_partition()).mean()
 

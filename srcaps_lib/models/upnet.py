@@ -1,5 +1,7 @@
 """The sub-pixel upscaler, and the tail that SRCaps, EDSR and RCAN share."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import cast
 
 import torch
@@ -14,7 +16,6 @@ _TAPS = {
     2: ((0.15625, 0.9375, -0.09375), (-0.09375, 0.9375, 0.15625)),
     3: ((2 / 9, 8 / 9, -1 / 9), (0, 1, 0), (-1 / 9, 8 / 9, 2 / 9)),
 }
-_REACH = 2  # Input pixels that one output pixel sees on each side, at every scale.
 
 
 class UPNet(nn.Module):
@@ -27,49 +28,39 @@ class UPNet(nn.Module):
         self.steps = nn.ModuleList(Conv(features, factor**2 * features) for factor in self.factors)
         self.to_rgb = Conv(features, COLOURS)
         self.interpolation_skip = False
+        self.folds = True
 
     def forward(self, features: Tensor, image: Tensor) -> Tensor:
-        if self.interpolation_skip:
-            return self._unfolded(features, image) + bicubic(image, self.scale)
-        return self._folded(features) if self._folding_pays(features) else self._unfolded(features)
-
-    def _unfolded(self, features: Tensor, image: Tensor | None = None) -> Tensor:
-        for index, (step, factor) in enumerate(zip(self.steps, self.factors, strict=True)):
-            if image is not None and index == 1:
+        if len(self.steps) == 2:
+            features = functional.pixel_shuffle(self.steps[0](features), 2)
+            if self.interpolation_skip:
                 # Between the two x2 steps, the interpolated colours join the first three feature channels.
                 colours = bicubic(image, 2).to(features.dtype)
                 features = features + functional.pad(colours, (0, 0, 0, 0, 0, features.shape[1] - COLOURS))
-            features = functional.pixel_shuffle(step(features), factor)
-        return self.to_rgb(features)
+        if self.folds and not self.to_rgb.partial:
+            output = self._last_step_folded(features)
+        else:
+            output = self.to_rgb(functional.pixel_shuffle(self.steps[-1](features), self.factors[-1]))
+        return output + bicubic(image, self.scale) if self.interpolation_skip else output
 
-    def _folding_pays(self, features: Tensor) -> bool:
-        if torch.is_grad_enabled() or torch.compiler.is_compiling():
-            return False
-        return min(features.shape[2:]) >= 48
+    def _last_step_folded(self, features: Tensor) -> Tensor:
+        """Convolution, shuffle and `to_rgb` are linear, so they run as one convolution with no wide full-size features.
 
-    def _folded(self, features: Tensor) -> Tensor:
-        """The same map as one 5x5 convolution. Only the outermost input pixels feel the inner layers' padding."""
+        It gives each pixel's contribution to a small patch of the output, and the overlapping patches are added.
+        Nothing outside the image contributes, just as under zero padding, so borders are exact.
+        """
+        step, factor = cast(Conv, self.steps[-1]), self.factors[-1]
         with torch.autocast(features.device.type, enabled=False):
-            features = features.to(self.to_rgb.weight.dtype)
-            output = functional.pixel_shuffle(functional.conv2d(features, *self.fold(), padding=_REACH), self.scale)
-            for axis in (2, 3):
-                for strip_start, rim_start in ((0, 0), (-_REACH - 1, -self.scale)):
-                    exact = self._unfolded(features.narrow(axis, strip_start, _REACH + 1))
-                    output.narrow(axis, rim_start, self.scale).copy_(exact.narrow(axis, rim_start, self.scale))
-        return output
-
-    def fold(self) -> tuple[Tensor, Tensor]:
-        """Pull each of the 3 s s outputs of one input pixel back through the layers, to a kernel and a bias."""
-        outputs, size = COLOURS * self.scale**2, 2 * _REACH + 1
-        one_hot = torch.eye(outputs).to(self.to_rgb.weight).view(outputs, outputs, 1, 1)
-        kernel = functional.pad(one_hot, (_REACH,) * 4).view(outputs, outputs, size, size)
-        bias = kernel.new_zeros(outputs)
-        kernel = functional.pixel_shuffle(kernel, self.scale)
-        for conv, factor in reversed([*zip(self.steps, self.factors, strict=True), (self.to_rgb, 1)]):
-            kernel = functional.pixel_unshuffle(kernel, factor)
-            bias = bias + kernel.sum((2, 3)) @ conv.get_parameter("bias")
-            kernel = functional.conv_transpose2d(kernel, conv.get_parameter("weight"), padding=1)
-        return kernel, bias
+            # Every tap of the step, and its bias, makes a small block of features. Pass each through `to_rgb`.
+            taps = torch.cat([step.weight.flatten(1), step.get_parameter("bias")[:, None]], dim=1)
+            blocks = taps.T.reshape(-1, step.in_channels, factor, factor)
+            folded = functional.conv2d(blocks, self.to_rgb.weight, padding=2).flatten(1).T
+        kernel = folded[:, :-1].reshape(-1, *step.weight.shape[1:])
+        patches = functional.conv2d(features, kernel, folded[:, -1], padding=1)
+        places = torch.eye(len(kernel), dtype=kernel.dtype, device=kernel.device).view(
+            -1, COLOURS, factor + 2, factor + 2
+        )
+        return functional.conv_transpose2d(patches, places, self.to_rgb.bias, stride=factor, padding=1)
 
     def start_as_interpolator(self) -> None:
         self.to_rgb.clear()
@@ -79,6 +70,19 @@ class UPNet(nn.Module):
             taps = torch.tensor(_TAPS[factor])
             cast(Conv, step).carry(torch.einsum("ay,bx->abyx", taps, taps).flatten(0, 1))
         self.to_rgb.carry()
+
+
+@contextmanager
+def layer_by_layer(model: nn.Module) -> Iterator[None]:
+    """Run the upscalers as the paper draws them, to count their operations."""
+    upnets = [module for module in model.modules() if isinstance(module, UPNet) and module.folds]
+    try:
+        for upnet in upnets:
+            upnet.folds = False
+        yield
+    finally:
+        for upnet in upnets:
+            upnet.folds = True
 
 
 class SkipTail(nn.Module):

@@ -35,7 +35,10 @@ class ShuffleTail(nn.Module):
     def start_as_interpolator(self) -> None:
         interpolator = UPNet(COLOURS, self.scale)
         interpolator.start_as_interpolator()
-        self.skip.clear().weight = interpolator.fold()[0]  # type: ignore[assignment]
+        # The interpolator's response to one pixel of each colour, mirrored, is its kernel.
+        impulses = functional.pad(torch.eye(COLOURS)[:, :, None, None], (2, 2, 2, 2))
+        responses = functional.pixel_unshuffle(interpolator(impulses, impulses), self.scale)
+        self.skip.clear().weight = responses.transpose(0, 1).flip(2, 3).contiguous()  # type: ignore[assignment]
         self.skip.carriers = self.skip.out_channels
         # Zero the length, not the direction, which weight norm divides by.
         self.conv.clear().get_parameter("parametrizations.weight.original0").zero_()

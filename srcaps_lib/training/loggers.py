@@ -23,16 +23,15 @@ def _open(name: str, job: Job) -> Any:
         from lightning_fabric.loggers import TensorBoardLogger
 
         return TensorBoardLogger(job.run.folder, name="tensorboard", version="")
-    # Comet would otherwise upload the environment, the command line, console output and uncommitted changes.
-    private = ("log_env_details", "log_git_metadata", "log_git_patch", "log_code", "parse_args", "auto_output_logging")
-    online = os.environ.get("COMET_START_ONLINE", "true").lower() not in ("0", "false")
     from pytorch_lightning.loggers import CometLogger
 
+    # Comet would otherwise upload the environment, the command line, console output and uncommitted changes.
+    private = ("log_env_details", "log_git_metadata", "log_git_patch", "log_code", "parse_args", "auto_output_logging")
+    # Offline mode is left to COMET_START_ONLINE=0: with `online=False`, Lightning disables the experiment.
     return CometLogger(
         project=os.environ.get("COMET_PROJECT_NAME", "srcaps"),
         name=f"{job.recipe.folder_name}/seed-{job.seed}",
         mode="create",
-        online=online,
         offline_directory=str(job.run.folder / "comet"),
         **dict.fromkeys(private, False),  # type: ignore[arg-type]
     )

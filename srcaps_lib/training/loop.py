@@ -116,7 +116,9 @@ class _Training:
     def _check_finite(self) -> None:
         bad = (~torch.stack(self.unrecorded).sum(1).isfinite()).nonzero() if self.unrecorded else []
         if len(bad):
-            self._diverge(f"The loss became NaN or infinite at step {self.step - len(self.unrecorded) + int(bad[0]) + 1}.")
+            self._diverge(
+                f"The loss became NaN or infinite at step {self.step - len(self.unrecorded) + int(bad[0]) + 1}."
+            )
         if not torch.stack([weights.isfinite().all() for weights in self.stepper.objective.parameters()]).all():
             self._diverge(f"The weights became NaN or infinite at step {self.step}.")
 
@@ -132,7 +134,9 @@ class _Training:
         self.unrecorded = []
         rate = float(self.stepper.optimizer.param_groups[0]["lr"])
         terms = {f"loss_{name}": mean for name, mean in zip(self.stepper.term_names, means, strict=True)}
-        return {"step": self.step, "learning_rate": rate, "loss": sum(means)} | terms | self.stepper.loss.learned_values()
+        return (
+            {"step": self.step, "learning_rate": rate, "loss": sum(means)} | terms | self.stepper.loss.learned_values()
+        )
 
     def _validate(self) -> dict[str, Any]:
         images, enlarge = self.job.data.validation, network_method(self.stepper.model)

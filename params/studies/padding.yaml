@@ -1,0 +1,4 @@
+# Does partial-convolution padding help?
+preset: quick
+seeds: 6
+variant: partial_conv

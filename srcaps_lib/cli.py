@@ -1,0 +1,32 @@
+"""The `srcaps` command: lay out a workbook, or fetch the public data sets."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from srcaps_lib import __version__, workbook
+from srcaps_lib.data.download import COLLECTIONS, download
+from srcaps_lib.errors import WorkbookError
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(prog="srcaps", description="Set up an SRCaps workbook.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    init = commands.add_parser("init", help="copy notebooks/ and params/ into a folder, overwriting nothing")
+    init.add_argument("folder", type=Path)
+    fetch = commands.add_parser("download", help="fetch data sets into the workbook's data/ folder")
+    fetch.add_argument("collections", nargs="+", type=str.lower, choices=list(COLLECTIONS))
+    options = parser.parse_args(arguments)
+    try:
+        if options.command == "init":
+            written, kept = workbook.lay_out(options.folder)
+            for path in kept:
+                print(f"Kept the existing {path}")
+            print(f"Wrote {len(written)} files. In {options.folder}, try:")
+            print("  papermill notebooks/ablation.ipynb outputs/ablation.ipynb -p loss sobel_l1 --log-output")
+        else:
+            for collection in options.collections:
+                print(f"{collection} is ready in {download(collection)}")
+    except WorkbookError as error:
+        sys.exit(str(error))

@@ -1,0 +1,60 @@
+"""How training went."""
+
+from srcaps_lib import figures
+from srcaps_lib.losses.adaptive import AdaptiveLoss
+from srcaps_lib.report.html import Section, blocks, join, plots, section
+from srcaps_lib.results import BICUBIC, CONTROL, Results
+
+_ARMS_PER_PLOT = 5
+
+
+def learning_curves(results: Results) -> Section | None:
+    if "validation_psnr" not in results.history:
+        return None
+    charts = []
+    # A reused run keeps the curve of the validation set that it was trained with.
+    for name, history in results.history.dropna(subset="validation_psnr").groupby("validation_data"):
+        others = [arm for arm in history.arm.unique() if arm != CONTROL]
+        for first in range(0, max(len(others), 1), _ARMS_PER_PLOT):
+            shown = history[history.arm.isin([CONTROL, *others[first : first + _ARMS_PER_PLOT]])]
+            charts.append(figures.curves(shown, "validation_psnr", f"Validation: {name}", "PSNR (Y), dB"))
+        pairs = [(arm, control) for arm, control in results.controls.items() if control != BICUBIC]
+        wide = history.pivot(index=["seed", "step"], columns="arm", values="validation_psnr")
+        gaps = {arm: wide[arm] - wide[control] for arm, control in pairs if {arm, control} <= set(wide.columns)}
+        if 0 < len(gaps) <= _ARMS_PER_PLOT:
+            long = (
+                wide.assign(**gaps)[list(gaps)].reset_index().melt(["seed", "step"], var_name="arm", value_name="gap")
+            )
+            charts.append(figures.curves(long, "gap", "Difference from the control", "Validation PSNR (Y), dB"))
+    trained = results.history[results.history.step > 0]
+    losses = [figures.loss_terms(history, str(arm)) for arm, history in trained.groupby("arm", sort=False)]
+    terms = join(
+        plots(losses, "panels"), blocks.caption("Weighted terms, as means over seeds. Each loss has its own scale.")
+    )
+    return section(
+        "Learning curves",
+        plots(charts),
+        blocks.caption("Validation pictures only. A line is the mean over seeds, and its band spans all of them."),
+        blocks.folded("Each term of the training losses", terms),
+    )
+
+
+def adaptive_parameters(results: Results) -> Section | None:
+    if "alpha" not in results.history:
+        return None
+    history = results.history.dropna(subset="alpha")
+    charts = [
+        figures.curves(history, "alpha", "Median alpha", "alpha (2 is L2, 1 is a smooth L1)"),
+        figures.curves(history, "scale", "Median scale", "scale", log=True),
+    ]
+    maps = []
+    arm = history.arm.iloc[0]
+    run = results.runs[arm][0]
+    if run.is_done and (checkpoint := run.load_checkpoint()):
+        loss, prefix = AdaptiveLoss(run.config.recipe.budget.patch_size), "loss.learned.adaptive."
+        stored = {key.removeprefix(prefix): value for key, value in checkpoint["objective"].items() if prefix in key}
+        if stored:
+            loss.load_state_dict(stored)
+            maps = [figures.heat_map(loss.alpha[0], "Final alpha"), figures.heat_map(loss.scale[0], "Final scale")]
+    text = f"The luminance wavelet coefficients of {arm}, first seed. Coarse bands are at the top left."
+    return section("Adaptive loss", plots(charts), join(plots(maps, "panels"), blocks.caption(text)) if maps else "")

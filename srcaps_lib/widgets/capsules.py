@@ -1,0 +1,56 @@
+"""Capsule lengths and coupling in the zoom window."""
+
+from functools import lru_cache
+
+from markupsafe import Markup
+
+from srcaps_lib.models.insides import BlockInsides, look_inside
+from srcaps_lib.report.html import blocks, image_source, join
+from srcaps_lib.widgets.bench import Bench
+from srcaps_lib.widgets.panel import Panel, slider
+from srcaps_lib.windows import coloured
+
+
+def capsule_panel(bench: Bench) -> Panel:
+    block, capsule = slider("Block", 1, 1, 99, 1), slider("Capsule", 1, 1, 99, 1)
+
+    @lru_cache(4)
+    def insides(method: str, image: str) -> list[BlockInsides]:
+        return look_inside(bench.model(method), bench.pairs[image]()[0])
+
+    def draw() -> Markup:
+        candidates = ((method, insides(method, bench.image.value)) for method in reversed(bench.methods.value))
+        method, found = next(((method, found) for method, found in candidates if found), ("", []))
+        if not found:
+            return blocks.paragraph("Choose a method that has capsules in the list above.")
+        block.max, capsule.max = len(found), len(found[0].lengths)
+        rows, columns = (slice(axis.start // bench.scale, axis.stop // bench.scale) for axis in bench.window[1:])
+        lengths = [(image_source(bench.pair[0][:, rows, columns]), "Input", "")]
+        for number, inside in enumerate(found, start=1):
+            length = inside.lengths[capsule.value - 1, rows, columns]
+            detail = f"{length.min():.2f} to {length.max():.2f}"
+            lengths.append((image_source(coloured(length, "viridis")), f"Block {number}", detail))
+        chosen = found[block.value - 1]
+        coupling = chosen.couplings[:, :, capsule.value - 1, rows, columns].mean(1)
+        shift = coupling - coupling[0]
+        shades = 0.5 + shift / (2 * shift.abs().max().clamp(min=1e-6))
+        steps = [
+            (
+                image_source(coloured(shade, "coolwarm")),
+                f"Iteration {number}",
+                f"{share.min():.2f} to {share.max():.2f}",
+            )
+            for number, (shade, share) in enumerate(zip(shades, coupling, strict=True), start=1)
+        ]
+        text = "The share of its inputs' votes that the capsule gets: red above the even share, blue below."
+        if chosen.trained_iterations < len(steps):
+            text += f" This network stops after iteration {chosen.trained_iterations}; the rest show where routing would go."
+        return join(
+            blocks.heading(f"{method}: length of capsule {capsule.value} in each block's last layer"),
+            blocks.gallery(lengths),
+            blocks.heading(f"Coupling to that capsule in block {block.value}"),
+            blocks.gallery(steps),
+            blocks.caption(text),
+        )
+
+    return Panel("Inside the capsules", draw, [block, capsule], [bench.methods, *bench.placing])

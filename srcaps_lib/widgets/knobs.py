@@ -1,0 +1,59 @@
+"""The mechanisms that have a number to turn."""
+
+import torch
+from markupsafe import Markup
+
+from srcaps_lib import figures, filters
+from srcaps_lib.images import bicubic
+from srcaps_lib.losses.adaptive import rho
+from srcaps_lib.report.html import blocks, image_source, join, plots
+from srcaps_lib.views.mechanisms import region_picture
+from srcaps_lib.widgets.bench import Bench
+from srcaps_lib.widgets.panel import Panel, slider
+from srcaps_lib.windows import coloured
+
+_SHOWN_SCALE = 0.02  # About the size of a trained network's residuals.
+
+
+def region_panel(bench: Bench) -> Panel:
+    edge = slider("Edge above", filters.EDGE_THRESHOLD, 0.01, 0.6, 0.01)
+    smooth = slider("Smooth below", filters.SMOOTH_THRESHOLD, 0.01, 0.6, 0.01)
+
+    def draw() -> Markup:
+        hr = bench.pair[1]
+        masks = filters.region_masks(hr[None], None, edge.value, smooth.value)[0][bench.window]
+        shares = ", ".join(f"{name} {mask.mean():.0%}" for name, mask in zip(filters.REGIONS, masks, strict=True))
+        tiles = [(hr[bench.window], "HR", ""), (region_picture(masks[None]), "Edge orange, texture blue", shares)]
+        return blocks.gallery([(image_source(image), *text) for image, *text in tiles])
+
+    return Panel("Regions", draw, [edge, smooth], bench.placing)
+
+
+def unsharp_panel(bench: Bench) -> Panel:
+    sigma = slider("Sigma", 1.0, 0.3, 3.0, 0.1)
+
+    def draw() -> Markup:
+        hr = bench.pair[1][bench.window]
+        sharp = filters.unsharp(hr[None], sigma.value)[0]
+        tiles = [(hr, "HR"), (sharp, "Sharpened target"), (0.5 + 4 * (sharp - hr), "Their difference, times 4")]
+        return blocks.gallery([(image_source(image), title, "") for image, title in tiles])
+
+    return Panel("Unsharp mask", draw, [sigma], bench.placing)
+
+
+def alpha_panel(bench: Bench) -> Panel:
+    alpha = slider("Alpha", 1.0, 0.05, 1.95, 0.05)
+
+    def draw() -> Markup:
+        (lr, hr), shape, axis = bench.pair, torch.tensor(alpha.value), torch.linspace(-6, 6, 121)
+        curves = {f"alpha {alpha.value:.2f}": rho(axis, shape, 1.0), "L2": axis**2 / 2, "L1": axis.abs()}
+        residual = (hr - bicubic(lr, bench.scale))[bench.window].requires_grad_()
+        pull = torch.autograd.grad(rho(residual, shape, _SHOWN_SCALE).sum(), residual)[0].abs().mean(0)
+        tiles = [
+            (hr[bench.window], "HR", ""),
+            (coloured(pull / pull.max().clamp(min=1e-6)), "Each pixel's pull", "on bicubic"),
+        ]
+        gallery = blocks.gallery([(image_source(image), *text) for image, *text in tiles])
+        return join(gallery, plots([figures.loss_shape(axis, curves)], "panels"))
+
+    return Panel("The adaptive loss's alpha", draw, [alpha], bench.placing)
