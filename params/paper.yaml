@@ -4,6 +4,7 @@ size: paper
 start: random
 steps: 100000
 patch_size: 128
+beta2: 0.999
 learning_rate: 1.0e-4
 loss_learning_rate: 1.0e-4
 schedule: halving

@@ -11,5 +11,6 @@ optimizer: Muon
 optimizer_options: {weight_decay: 0.05}
 learning_rate: 2.5e-3
 train_data: data/T91,data/BSDS200
+exclude: 302003.jpg  # Set5's woman, at a larger size.
 holdout: 6
 validations: 12

@@ -131,13 +131,15 @@ class Settings(BaseModel):
     patch_size: Annotated[Count, Field(ge=12, le=2048)] = 60
     optimizer: Annotated[Text, AfterValidator(canonical_optimizer)] = "Adam"
     optimizer_options: Options = {}
+    beta2: Annotated[Positive, Field(lt=1)] = 0.95
     learning_rate: Positive = 3e-3
-    loss_learning_rate: Positive = 0.1
+    loss_learning_rate: Positive = 0.06
     schedule: Annotated[str, _one_of("schedule", ("one_cycle", "halving", "constant"))] = "one_cycle"
 
     train_data: Sources = ("builtin_train",)
     validation_data: Sources = ("builtin_validation",)
     test_data: Sources = ("builtin_test",)
+    exclude: Annotated[tuple[Text, ...], _LIST, _ONCE_EACH] = ()
     holdout: Whole = 0
     validation_images: Count = 10
     validations: Count = 8

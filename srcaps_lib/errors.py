@@ -31,9 +31,10 @@ class TrainingError(WorkbookError):
 def unknown(kind: str, name: str, choices: Iterable[str]) -> SettingsError:
     """The error for a name that is not among `choices`, with the closest one that is."""
     names = list(choices)
-    begun = [choice for choice in names if name and choice.startswith(name.lower())]
-    closest = begun or get_close_matches(name.lower(), names, n=1, cutoff=0)
-    hint = f" The closest is {closest[0]!r}." if closest else ""
+    lowered = {choice.lower(): choice for choice in names}
+    begun = [choice for choice in lowered if name and choice.startswith(name.lower())]
+    closest = get_close_matches(name.lower(), begun or lowered, n=1, cutoff=0)
+    hint = f" The closest is {lowered[closest[0]]!r}." if closest else ""
     return SettingsError(f"Unknown {kind} {name!r}.{hint} Choices: {', '.join(names)}.")
 
 

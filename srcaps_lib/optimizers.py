@@ -11,6 +11,7 @@ from torch import Tensor, optim
 from srcaps_lib.errors import SettingsError, choose
 
 _WARM_UP = 0.1
+_BETA1 = 0.9
 
 
 def _is_optimizer(candidate: Any) -> bool:
@@ -33,22 +34,24 @@ def find_optimizer(name: str) -> type[optim.Optimizer]:
     return found
 
 
-def build_optimizer(name: str, groups: list[dict[str, Any]], options: dict[str, Any]) -> optim.Optimizer:
+def build_optimizer(name: str, groups: list[dict[str, Any]], beta2: float, options: dict[str, Any]) -> optim.Optimizer:
     """`groups` are the network's parameters and then, if it has any, the loss's; each has its "lr"."""
     kind = find_optimizer(name)
     if kind is getattr(optim, "Muon", None):
-        return KernelMuon(groups, **options)
-    fused = {"fused": True} if kind in (optim.Adam, optim.AdamW) else {}
-    return kind(groups, **{"lr": groups[0]["lr"]} | fused | options)
+        return KernelMuon(groups, beta2, **options)
+    chosen = {"lr": groups[0]["lr"]}
+    if kind in (optim.Adam, optim.AdamW):
+        chosen |= {"fused": True, "betas": (_BETA1, beta2)}
+    return kind(groups, **chosen | options)
 
 
 class KernelMuon(optim.Adam):
     """torch's Muon takes only matrices. It gets the inner convolutions' kernels as such, and Adam gets the rest."""
 
-    def __init__(self, groups: list[dict[str, Any]], **options: Any) -> None:
+    def __init__(self, groups: list[dict[str, Any]], beta2: float, **options: Any) -> None:
         self.kernels = [p for p in groups[0]["params"] if p.ndim == 4 and min(p.shape[:2]) > 3]
         rest = [p for p in groups[0]["params"] if not any(p is kernel for kernel in self.kernels)]
-        super().__init__([groups[0] | {"params": rest}, *groups[1:]], fused=True)
+        super().__init__([groups[0] | {"params": rest}, *groups[1:]], betas=(_BETA1, beta2), fused=True)
         # Channels-last kernels flatten without a copy, so Muon updates them in place.
         self.matrices = [kernel.detach().permute(0, 2, 3, 1).view(len(kernel), -1) for kernel in self.kernels]
         self.muon = optim.Muon(self.matrices, **{"weight_decay": 0, "adjust_lr_fn": "match_rms_adamw"} | options)

@@ -28,6 +28,7 @@ class Budget(BaseModel):
     patch_size: int
     optimizer: str
     optimizer_options: dict[str, Any]
+    beta2: float
     learning_rate: float
     loss_learning_rate: float
     schedule: str

@@ -80,6 +80,7 @@ def load_data(settings: Settings) -> Splits:
         settings.test_data,
         scale=settings.scale,
         patch_size=settings.patch_size,
+        exclude=settings.exclude,
         holdout=settings.holdout,
         validation_images=settings.validation_images,
         cache_folder=settings.cache_folder,

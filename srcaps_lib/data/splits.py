@@ -35,6 +35,12 @@ def _too_small_to_score(images: ImageSet) -> list[str]:
     return [f"{images.name}/{entry.name} is too small to score at x{images.scale}." for entry in small]
 
 
+def _without(images: ImageSet, names: Sequence[str]) -> ImageSet:
+    present = {entry.name for entry in images.entries}
+    refuse([f"exclude names {name}, which is not a file of {images.name}." for name in names if name not in present])
+    return images.subset([entry for entry in images.entries if entry.name not in names])
+
+
 def load_tests(sources: Sequence[str], scale: int, cache_folder: Path) -> tuple[ImageSet, ...]:
     problems: list[str] = []
     loaded = (_collecting(problems, partial(load_images, [source], scale, cache_folder)) for source in sources)
@@ -52,6 +58,7 @@ def load_splits(
     *,
     scale: int,
     patch_size: int,
+    exclude: Sequence[str],
     holdout: int,
     validation_images: int,
     cache_folder: Path,
@@ -63,7 +70,7 @@ def load_splits(
     tests = _collecting(problems, partial(load_tests, test_data, scale, cache_folder))
     refuse(problems)
 
-    whole, notes = sets[0][0], []
+    whole, notes = _without(sets[0][0], exclude), []
     usable = [entry for entry in whole.entries if min(entry.lr_height, entry.lr_width) * scale >= patch_size]
     if len(usable) <= holdout:
         refuse(
@@ -82,7 +89,8 @@ def load_splits(
     train = whole.subset(usable)
 
     leaks = [f"Training and test data share a picture: {same}" for test in tests[0] for same in whole.shared_with(test)]
-    refuse(leaks + _too_small_to_score(validation))
+    advice = ["To train without a picture, give its file name in the parameter `exclude`."] * bool(leaks)
+    refuse(leaks + advice + _too_small_to_score(validation))
     if train.shared_with(validation):
         notes.append("Validation pictures are also trained on, so the curves flatter the models.")
     if any(validation.shared_with(test) for test in tests[0]):

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from srcaps_lib.metrics import METRICS
-from srcaps_lib.results import BICUBIC, Measure, Results
+from srcaps_lib.results import BICUBIC, CONTROL, Measure, Results
 
 MISSING = "n/a"
 
@@ -52,7 +52,7 @@ def primary_table(results: Results, ranked: bool = False) -> pd.DataFrame:
             "95% interval": difference_interval(row),
             "Adjusted p": p_value(row.adjusted_p_value),
             "Verdict": row.verdict,
-            "Against": row.control,
+            "Against": "" if row.control == CONTROL else row.control,
             "Seeds": str(row.seeds or ""),
         }
         for row in rows.itertuples()
@@ -73,7 +73,7 @@ def headline(results: Results) -> tuple[str, str]:
         return "", f"Of {len(effects)} comparisons: {', '.join(found)}."
     sign = 1 if METRICS[metric].higher_is_better else -1
     row = next(effects.sort_values("difference", ascending=sign < 0).itertuples())
-    control = "the control" if row.control == "control" else row.control
+    control = "the control" if row.control == CONTROL else row.control
     change = number(row.difference, metric, signed=True) + unit
     if row.verdict == "failed":
         return "failed", f"Failed: not every run of {row.arm} finished."
@@ -91,7 +91,8 @@ def evidence(results: Results) -> list[str]:
     """What the headline rests on, and how far it holds."""
     effects, lines = results.effects, [f"The measure, named beforehand, is {measure_name(results.primary)}."]
     if len(effects) == 1 and (interval := difference_interval(row := next(effects.itertuples()))):
-        lines[0] += f" The 95% interval over {row.pairs} paired seeds is {interval} (p {p_value(row.p_value)})."
+        chance = f"p = {p_value(row.p_value)}".replace("= <", "< ")
+        lines[0] += f" The 95% interval over {row.pairs} paired seeds is {interval} ({chance})."
     elif len(effects) > 1:
         for kind in ("better", "worse", "failed"):
             if arms := list(effects.arm[effects.verdict == kind]):

@@ -56,7 +56,9 @@ class Stepper:
         rates = (self.model, self.budget.learning_rate), (self.loss, self.budget.loss_learning_rate)
         groups = [{"params": found, "lr": rate} for part, rate in rates if (found := list(part.parameters()))]
         self.rates = [rate for _, rate in rates]
-        self.optimizer = build_optimizer(self.budget.optimizer, groups, self.budget.optimizer_options)
+        self.optimizer = build_optimizer(
+            self.budget.optimizer, groups, self.budget.beta2, self.budget.optimizer_options
+        )
         self.forward = fabric.setup_module(self.objective)
         self.term_names: list[str] = []
         self.uses_cuda_graphs = False

@@ -30,15 +30,17 @@ def verdict(results: Results) -> Section:
 
 def _primary_table(results: Results, ranked: bool) -> Markup:
     table = wording.primary_table(results, ranked)
-    if "Verdict" in table:
-        table["Verdict"] = table["Verdict"].map(blocks.badge).astype(object)
+    rows = [
+        [blocks.badge(cell) if column == "Verdict" else cell for column, cell in row.items()]
+        for row in table.to_dict("records")
+    ]
     text = f"{wording.measure_name(results.primary)}, from final weights."
     if "95% interval" in table:
         text += (
             " ± is a 95% t interval over seeds. Differences are paired by seed, so their intervals can be much narrower."
             " Intervals are per comparison; verdicts use p-values adjusted by Holm's method."
         )
-    return join(blocks.table(list(table.columns), table.to_numpy().tolist()), blocks.caption(text), _published(results))
+    return join(blocks.table(list(table.columns), rows), blocks.caption(text), _published(results))
 
 
 def _published(results: Results) -> Markup:

@@ -1,0 +1,33 @@
+PYTHON ?= python3
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+
+.PHONY: demo test lint bench lab
+
+demo: .venv/.installed
+	papermill notebooks/ablation.ipynb outputs/ablation.ipynb -p loss sobel_l1 --log-output --no-progress-bar
+
+test: lint
+	sh tests/loopback-only.sh pytest -n 2 --dist worksteal
+
+lint: .venv/.installed-dev
+	ruff check .
+	ruff format --check .
+	mypy
+	lint-imports --no-cache
+
+bench: .venv/.installed-dev
+	sh tests/loopback-only.sh python -m benchmarks $(ONLY)
+
+lab: .venv/.installed
+	jupyter lab notebooks
+
+.venv/bin/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml | .venv/bin/python
+	.venv/bin/python -m pip install --editable .
+	touch $@
+
+.venv/.installed-dev: pyproject.toml | .venv/bin/python
+	.venv/bin/python -m pip install --editable ".[dev]"
+	touch $@ .venv/.installed

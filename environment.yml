@@ -1,0 +1,38 @@
+# micromamba create -f environment.yml && micromamba activate srcaps
+name: srcaps
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.11
+  - pip
+  - cloudpickle>=3
+  - filelock>=3.16
+  - ipykernel>=6.29
+  - ipywidgets>=8.1
+  - jinja2>=3.1
+  - jupyterlab>=4.2
+  - matplotlib-base>=3.9
+  - numpy>=2
+  - pandas>=2.2
+  - papermill>=2.6
+  - pillow>=11
+  - pooch>=1.8
+  - pydantic>=2.9
+  - pyyaml>=6
+  - safetensors>=0.4
+  - scikit-image>=0.25
+  - scipy>=1.13
+  - seaborn>=0.13
+  - tifffile>=2024.8
+  - tqdm>=4.66
+  # PyTorch's own wheels bring their CUDA libraries, so it and what is built on it come from PyPI.
+  - pip:
+      - flip-evaluator>=1.7
+      - kornia>=0.8.2
+      - lightning-fabric>=2.5
+      - opencv-python-headless>=4.13
+      - piq>=0.8
+      - torch>=2.10
+      - torchvision>=0.25
+      - --editable .

@@ -1,0 +1,64 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+# One thread, here and in every process that a test starts, so that results can be compared bit for bit.
+os.environ["OMP_NUM_THREADS"] = "1"
+
+import torch
+
+from srcaps_lib import workbook
+from srcaps_lib.config import load_settings
+from tests.helpers import write_pictures
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("no CUDA device")
+    if item.get_closest_marker("ray") and not os.environ.get("SRCAPS_LOOPBACK_ONLY"):
+        pytest.skip("Ray starts only under tests/loopback-only.sh, as in `make test`")
+
+
+@pytest.fixture(autouse=True)
+def book(tmp_path, monkeypatch):
+    """Every test runs in a workbook of its own, from a fixed random state."""
+    workbook.lay_out(tmp_path / "book")
+    monkeypatch.chdir(tmp_path / "book")
+    torch.manual_seed(0)
+    return tmp_path / "book"
+
+
+@pytest.fixture
+def small_data(book):
+    for seed, (name, count) in enumerate({"train": 4, "validation": 1, "test": 2}.items()):
+        write_pictures(book / name, count, seed=seed)
+    return {"train_data": "train", "validation_data": "validation", "test_data": "test"}
+
+
+@pytest.fixture
+def tiny(small_data):
+    """Makes settings for runs that take a fraction of a second."""
+    base = {"preset": "smoke", "device": "cpu", "precision": "float32", "protocols": "y"} | small_data
+    return lambda **changes: load_settings(**base | changes)
+
+
+@pytest.fixture
+def real_data():
+    if not os.environ.get("SRCAPS_DATA"):
+        pytest.skip("SRCAPS_DATA does not name the folder with the benchmark images")
+    return Path(os.environ["SRCAPS_DATA"])
+
+
+@pytest.fixture
+def page():
+    if not shutil.which("chromium"):
+        pytest.skip("chromium is not on PATH")
+    from playwright.sync_api import sync_playwright
+
+    offline = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=offline)
+        yield browser.new_page()
+        browser.close()

@@ -1,0 +1,99 @@
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+from srcaps_lib.ablation import plan_training, run_study
+from srcaps_lib.models import build_model, model_options
+
+ROOT = Path(__file__).parents[1]
+FIXTURES = ROOT / "tests/fixtures"
+PAPERMILL = str(Path(sys.executable).with_name("papermill"))
+
+
+def picture(height=48, width=60, seed=0):
+    """Smooth random colours with some grain, as uint8 (H, W, 3)."""
+    random = np.random.default_rng(seed)
+    coarse = Image.fromarray(random.integers(30, 226, (height // 6 + 2, width // 6 + 2, 3), np.uint8))
+    smooth = np.asarray(coarse.resize((width, height), Image.Resampling.BILINEAR))
+    return smooth + random.integers(0, 12, smooth.shape, np.uint8)
+
+
+def save(path, pixels, **options):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(pixels).save(path, **options)
+    return Path(path)
+
+
+def write_pictures(folder, count, seed=0, height=48, width=60):
+    for index in range(count):
+        save(Path(folder, f"{index}.png"), picture(height, width, 100 * seed + index))
+
+
+def tensor(pixels):
+    return torch.tensor(pixels).permute(2, 0, 1) / 255
+
+
+def tiny_model(name="srcaps", scale=4, shake=0.0, **choices):
+    """`shake` moves every weight, so that what starts at zero takes part."""
+    torch.manual_seed(0)
+    model = build_model(name, scale, **model_options(name, "tiny") | choices)
+    with torch.no_grad():
+        for weights in model.parameters():
+            weights += shake * torch.randn_like(weights)
+    return model
+
+
+def train_one(settings):
+    study = plan_training(settings)
+    run_study(study).raise_for_failures()
+    return next(iter(study.jobs.values())).run
+
+
+def outcome(run):
+    return {name: (run.folder / name).read_bytes() for name in ("weights.safetensors", "history.csv", "scores.csv")}
+
+
+def parameter_words(parameters):
+    return [word for name, value in parameters.items() for word in ("-p", name, str(value))]
+
+
+def papermill(notebook, *words, fails=False, cwd=None, **parameters):
+    """Runs the real command under the smoke preset. The executed notebook is executed.ipynb."""
+    book = Path.cwd()
+    command = [PAPERMILL, book / f"notebooks/{notebook}.ipynb", book / "executed.ipynb", *words]
+    command += parameter_words(({} if "-f" in words else {"preset": "smoke"}) | parameters)
+    done = subprocess.run(command, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=600)
+    assert (done.returncode != 0) == fails, done.stderr[-3000:]
+    return done.stderr
+
+
+def only(paths):
+    (path,) = paths
+    return path
+
+
+def report_folder(pattern="*"):
+    return only(Path("outputs/reports").glob(f"{pattern}/report.html")).parent
+
+
+def wait_for(condition, seconds=240):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "the awaited event never came"
+        time.sleep(0.02)
+    return found
+
+
+def lock_holder(folder):
+    """The process that has this run's lock file open (Linux)."""
+    lock = str((folder / ".lock").resolve())
+    for descriptor in Path("/proc").glob("[0-9]*/fd/*"):
+        if os.path.realpath(descriptor) == lock:
+            return int(descriptor.parts[2])
+    return None

@@ -1,0 +1,40 @@
+"""Trains in a process of its own: `python -m tests.killable SETTINGS_JSON [step|save N]` dies by SIGKILL at that point."""
+
+import json
+import os
+import signal
+import sys
+from pathlib import Path
+
+from srcaps_lib.ablation import plan_ablation, plan_training, run_study
+from srcaps_lib.config import load_settings
+from srcaps_lib.study import complete
+
+
+def die():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def die_in_save(number):
+    replace, saves = os.replace, []
+
+    def replace_or_die(source, target):
+        saves.extend([target] * (Path(target).name == "last.ckpt"))
+        if len(saves) == number:
+            os.truncate(source, os.path.getsize(source) // 2)
+            die()
+        replace(source, target)
+
+    os.replace = replace_or_die
+
+
+if __name__ == "__main__":
+    settings = load_settings(**json.loads(sys.argv[1]))
+    if len(sys.argv) == 2:
+        run_study(plan_ablation(settings)).raise_for_failures()
+    else:
+        when, number = sys.argv[2], int(sys.argv[3])
+        if when == "save":
+            die_in_save(number)
+        (job,) = plan_training(settings).jobs.values()
+        complete(job, lambda step, history: die() if (when, number) == ("step", step) else None)

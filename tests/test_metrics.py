@@ -1,0 +1,100 @@
+import json
+import math
+
+import numpy as np
+import pytest
+import torch
+from skimage.color import rgb2ycbcr
+from skimage.metrics import peak_signal_noise_ratio, structural_similarity
+
+from srcaps_lib.comparison import compare_methods
+from srcaps_lib.config import load_settings
+from srcaps_lib.distortions import equally_scored
+from srcaps_lib.errors import DataError
+from srcaps_lib.filters import region_masks
+from srcaps_lib.metrics import ORIENTATION_METRICS, flip_map, score
+from tests.helpers import FIXTURES, picture, tensor
+
+REFERENCE = json.loads((FIXTURES / "scores.json").read_text())
+SSIM_OPTIONS = {"gaussian_weights": True, "use_sample_covariance": False, "data_range": 255}
+
+
+@pytest.mark.parametrize("entry", REFERENCE)
+def test_reference_scores(entry, real_data):
+    method, dataset, scale = entry.split()
+    methods = "bicubic" if method == "bicubic" else real_data / method
+    settings = load_settings(
+        methods=methods, test_data=real_data / dataset, scale=scale, protocols=list(REFERENCE[entry])
+    )
+    means = compare_methods(settings).summary.set_index(["protocol", "metric"])["mean"]
+    for protocol, values in REFERENCE[entry].items():
+        for metric, expected in values.items():
+            assert means[protocol, metric] == pytest.approx(expected, abs=0.01 if metric == "psnr" else 0.0005)
+
+
+@pytest.mark.parametrize("scale", [2, 3, 4])
+def test_against_scikit_image(scale):
+    hr = picture(48, 60, scale)
+    sr = hr // 16 * 16
+    cut = (slice(scale, -scale), slice(scale, -scale))
+    first, second = (rgb2ycbcr(image)[..., 0][cut] for image in (hr, sr))
+    y, rgb = (score(tensor(sr), tensor(hr), scale, protocol) for protocol in ("y", "rgb"))
+    similarity, similarity_map = structural_similarity(first, second, full=True, **SSIM_OPTIONS)
+    edges = region_masks(*(tensor(image[cut])[None] for image in (hr, sr)))[0, 0, 5:-5, 5:-5].bool()
+    assert y["psnr"] == pytest.approx(peak_signal_noise_ratio(first, second, data_range=255), abs=1e-3)
+    assert y["ssim"] == pytest.approx(similarity, abs=1e-5)
+    assert y["three_ssim"] == pytest.approx(similarity_map[5:-5, 5:-5][edges.numpy()].mean(), abs=1e-5)
+    assert rgb["psnr"] == pytest.approx(peak_signal_noise_ratio(hr, sr), abs=1e-3)
+    assert rgb["ssim"] == pytest.approx(structural_similarity(hr, sr, channel_axis=2, **SSIM_OPTIONS), abs=1e-5)
+
+
+def test_ms_ssim_is_missing_under_161_px_and_the_rest_stand():
+    for side, missing in ((160, True), (161, False)):
+        hr = tensor(picture(side, 170))
+        values = score(hr * 0.9, hr, 1, "rgb")
+        assert math.isnan(values.pop("ms_ssim")) == missing
+        assert np.isfinite(list(values.values())).all()
+
+
+def test_outputs_are_clamped_and_rounded_and_references_cropped():
+    hr = tensor(picture(50, 51) // 128 * 255)
+    sr = (hr * 1.2 - 0.1)[:, :48, :48]
+    assert score(sr, hr, 4, "rgb", ["psnr", "ssim", "flip"]) == {"psnr": math.inf, "ssim": 1, "flip": 0}
+
+
+@pytest.mark.parametrize("spoil", [lambda x: x * math.nan, lambda x: x[:1], lambda x: x.byte(), lambda x: x[:, :40]])
+def test_unusable_images_are_refused(spoil):
+    hr = tensor(picture())
+    with pytest.raises(DataError):
+        score(spoil(hr), hr)
+
+
+def test_flip_is_where_the_error_is():
+    hr = tensor(picture(48, 80))
+    sr = hr.clone()
+    sr[:, :10, :10] = 0
+    errors = flip_map(sr, hr)
+    assert errors[:10, :10].mean() > 0.5 and errors[30:].max() == 0
+
+
+def test_error_by_orientation():
+    y, x = torch.meshgrid(torch.arange(40), torch.arange(120), indexing="ij")
+    strips = [y[:, :40] // 10, x[:, :40] // 10, (x + y)[:, :40] // 14]
+    hr = (torch.cat(strips, dim=0) % 2 * 100 + 50).expand(3, -1, -1) / 255
+    errors = torch.tensor([2, 4, 16]).repeat_interleave(40)[:, None] / 255
+    values = score(hr + errors, hr, 2, "y", ORIENTATION_METRICS)
+    assert values["psnr_horizontal"] > values["psnr_vertical"] - 1 > values["psnr_diagonal"]
+    assert values["psnr_diagonal"] == pytest.approx(20 * math.log10(255 / (16 * 219 / 255)), abs=0.3)
+    assert values["diagonal_gap"] < -8
+    stripes = score(hr[:, :40] + errors[:40], hr[:, :40], 2, "y", ORIENTATION_METRICS)
+    assert stripes["psnr_horizontal"] == pytest.approx(20 * math.log10(255 / (2 * 219 / 255)), abs=0.01)
+    assert math.isnan(stripes["psnr_vertical"])
+
+
+@pytest.mark.parametrize(("metric", "target", "tolerance"), [("psnr", 24, 0.2), ("ssim", 0.8, 0.01)])
+def test_distortions_share_a_score(metric, target, tolerance):
+    image = tensor(picture(64, 64))
+    found = equally_scored(image, metric, target)
+    assert len(found) >= 5
+    for distorted in found.values():
+        assert score(distorted, image, 1, "rgb", [metric])[metric] == pytest.approx(target, abs=tolerance)

@@ -1,0 +1,187 @@
+import os
+import pty
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import pandas as pd
+import pytest
+from papermill import inspect_notebook
+from PIL import Image
+
+from srcaps_lib.config import Settings
+from srcaps_lib.errors import SettingsError
+from srcaps_lib.losses import LOSSES
+from srcaps_lib.models import MODELS, VARIANTS
+from srcaps_lib.notebook import read_settings
+from tests.helpers import (
+    PAPERMILL,
+    ROOT,
+    lock_holder,
+    only,
+    outcome,
+    papermill,
+    parameter_words,
+    picture,
+    report_folder,
+    save,
+    train_one,
+    wait_for,
+)
+
+NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
+PLACES = pytest.mark.parametrize("cwd", [".", "notebooks"])
+
+
+def arms(folder):
+    return set(pd.read_csv(folder / "scores.csv").arm)
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_help_describes_every_parameter_and_outputs_are_stripped(path):
+    cells = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
+    described = inspect_notebook(path)
+    assert list(described) == re.findall(r"^(\w+) = None", cells[0].source, re.MULTILINE)
+    assert all(spec["help"] and name in Settings.model_fields for name, spec in described.items())
+    assert not any(cell.outputs for cell in cells)
+
+
+def test_the_headline_command_headless_then_in_a_terminal(book):
+    # The default preset is made short, so that the commands can stay exactly as the README has them.
+    Path("params/quick.yaml").write_text(Path("params/smoke.yaml").read_text().replace("smoke", "quick"))
+    source = Path("notebooks/ablation.ipynb").read_bytes()
+    with Path("run.ipynb").open("w") as stdout:
+        command = [PAPERMILL, "notebooks/ablation.ipynb", "-p", "loss", "sobel_l1"]
+        subprocess.run(command, stdin=subprocess.DEVNULL, stdout=stdout, check=True)
+    assert Path("notebooks/ablation.ipynb").read_bytes() == source
+    assert "control, seed 0: finished" in Path("run.ipynb").read_text()
+    assert "jupyter.widget" not in Path("run.ipynb").read_text()
+    assert arms(report_folder()) == {"bicubic", "control", "sobel_l1"}
+    logs = {path: path.read_text() for path in book.glob("outputs/runs/*/*/train.log")}
+    assert len(logs) == 4
+
+    parent, child = pty.openpty()
+    command[2:2] = ["outputs/ablation.ipynb", "--no-progress-bar"]
+    subprocess.run(command, stdin=child, stdout=child, stderr=child, check=True, timeout=600)
+    os.close(child)
+    assert b"Executing notebook" in os.read(parent, 10_000)
+    os.close(parent)
+    assert logs == {path: path.read_text() for path in book.glob("outputs/runs/*/*/train.log")}
+    subprocess.run([sys.executable, "-m", "nbconvert", "--to", "html", "run.ipynb"], check=True)
+    assert 'class="headline"' in Path("run.html").read_text()
+
+
+def test_the_study_of_everything_and_its_analysis(small_data):
+    papermill(
+        "ablation", "-f", "../params/studies/everything.yaml", cwd="notebooks", preset="smoke", seeds=2, **small_data
+    )
+    assert arms(report_folder()) == {"bicubic", "control", *LOSSES, *VARIANTS} - {"l1"}
+    assert "Of 20 comparisons" in (report_folder() / "report.html").read_text()
+    logs = {path: path.stat().st_mtime_ns for path in Path("outputs/runs").rglob("*")}
+    papermill("analysis", cwd="notebooks")
+    assert len(arms(report_folder("analysis*"))) == 22
+    assert "sobel\\_l1" in (report_folder("analysis*") / "summary.tex").read_text()
+    assert logs == {path: path.stat().st_mtime_ns for path in Path("outputs/runs").rglob("*")}
+
+
+def test_analysis_without_runs_says_what_to_run():
+    papermill("analysis")
+    assert "papermill notebooks/ablation.ipynb" in (report_folder() / "report.html").read_text()
+
+
+def test_a_killed_kernel_fails_and_the_same_command_resumes(small_data, tiny):
+    parameters = small_data | {
+        "steps": 300,
+        "validations": 10,
+        "precision": "float32",
+        "protocols": "y",
+        "device": "cpu",
+    }
+    command = [PAPERMILL, "notebooks/train.ipynb", "executed.ipynb", *parameter_words(parameters | {"preset": "smoke"})]
+    job = subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    log = wait_for(lambda: [p for p in Path("outputs/runs").glob("*/*/train.log") if "step 60" in p.read_text()])[0]
+    os.kill(lock_holder(log.parent), signal.SIGKILL)
+    assert job.wait(120) != 0
+    papermill("train", **parameters)
+    assert re.search(r"resumed at step [1-9]", log.read_text())
+    assert outcome(train_one(tiny(**parameters))) == outcome(train_one(tiny(**parameters, output_dir="whole")))
+
+
+def test_a_parameter_file_as_people_type_it(small_data):
+    text = "preset: Smoke\r\nlearning_rate: 1e-4\r\ncompile: false\r\nloss: L1\r\nmodel: EDSR\r\nscale: 3\r\n"
+    Path("mine.yaml").write_bytes(text.encode("utf-8-sig"))
+    papermill("train", "-f", "../params/smoke.yaml", "-f", "../mine.yaml", cwd="notebooks", **small_data)
+    assert '"learning_rate": 0.0001' in only(Path("outputs/runs").glob("edsr-l1-*/seed-0/config.json")).read_text()
+
+
+def test_a_misspelt_parameter_stops_the_run():
+    assert "Unknown parameter 'los'. The closest is 'loss'" in papermill("ablation", fails=True, los="sobel_l1")
+    assert not Path("outputs/runs").exists()
+
+
+def test_a_parameter_of_another_notebook_is_not_ignored():
+    cells = ["preset = None\noutput_dir = None\nseeds = None", "# Parameters\nseed = 3\n"]
+    with pytest.raises(SettingsError, match="closest is 'seeds'"):
+        read_settings({"In": cells, "preset": None, "output_dir": None, "seeds": None, "seed": 3})
+
+
+def test_failed_runs_are_reported_and_fail_the_command(small_data):
+    assert "Some runs failed" in papermill("ablation", fails=True, loss="1e39*l2,l2", **small_data)
+    assert arms(report_folder()) == {"bicubic", "control", "l2"}
+    assert "NaN or infinite at step 1" in (report_folder() / "report.html").read_text()
+
+
+@PLACES
+def test_baselines(small_data, cwd):
+    papermill("baselines", cwd=cwd, seeds=1, **small_data, **({} if cwd == "." else {"model": "srcaps,edsr"}))
+    models = MODELS if cwd == "." else ("srcaps", "edsr")
+    assert arms(report_folder()) == {"bicubic", *(f"{model} {loss}" for model in models for loss in ("l1", "adaptive"))}
+
+
+def test_evaluate_a_run_beside_the_shipped_model(tiny):
+    folder = train_one(tiny()).folder
+    papermill("evaluate", cwd="notebooks", methods=f"bicubic,pretrained,{folder}", test_data="test")
+    assert arms(report_folder()) == {"bicubic", "pretrained", f"{folder.parent.name}/seed-0"}
+
+
+def test_evaluate_rcans_published_images(real_data):
+    papermill("evaluate", methods=real_data / "RCAN-outputs", test_data=real_data / "Set5")
+    assert "32.634" in (report_folder() / "report.html").read_text()
+
+
+def test_upscale_with_no_parameters():
+    papermill("upscale", cwd="notebooks")
+    assert Image.open("outputs/upscaled/chelsea_x4.png").size == (1804, 1200)
+
+
+def test_upscale_a_folder_with_a_bad_file():
+    save("photos/b.jpg", picture(20, 30)[..., 0])
+    Path("photos/a.png").write_text("not an image")
+    assert "a.png" in papermill("upscale", fails=True, source="photos", destination="big", ensemble="true")
+    assert (Image.open("big/b_x4.png").size, Image.open("big/b_x4.png").mode) == ((120, 80), "L")
+    assert "failed" in (report_folder() / "report.html").read_text()
+
+
+@PLACES
+def test_explore_leaves_still_pictures(small_data, cwd):
+    papermill("explore", cwd=cwd, test_data="test")
+    outputs = [
+        output.get("data", {})
+        for cell in nbformat.read("executed.ipynb", 4).cells
+        for output in cell.get("outputs", [])
+    ]
+    assert sum("data:image/png" in output.get("text/html", "") for output in outputs) == 5
+
+
+def test_the_guide_to_adding_a_loss_and_a_model(small_data):
+    guide = (ROOT / "docs/extending.md").read_text()
+    notebook = nbformat.read("notebooks/ablation.ipynb", 4)
+    notebook.cells[1:1] = [
+        nbformat.v4.new_code_cell(code) for code in re.findall(r"```python\n(.*?)```", guide, re.DOTALL)
+    ]
+    nbformat.write(notebook, "notebooks/mine.ipynb")
+    papermill("mine", *re.search(r"papermill notebooks/mine.ipynb \S+ (.*)", guide)[1].split(), **small_data)
+    assert arms(report_folder()) == {"bicubic", "control", "charbonnier", "espcn"}

@@ -1,0 +1,38 @@
+import os
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import yaml
+
+from srcaps_lib import cli
+from tests.helpers import ROOT, papermill, report_folder
+
+
+def test_environment_and_pyproject_list_the_same_packages():
+    *conda, pip = yaml.safe_load((ROOT / "environment.yml").read_text())["dependencies"]
+    listed = {entry.replace("matplotlib-base", "matplotlib") for entry in conda + pip["pip"]}
+    required = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    assert listed - {"python=3.11", "pip", "--editable ."} == set(required)
+
+
+def test_init_overwrites_nothing(capsys):
+    Path("params/quick.yaml").write_text("mine")
+    Path("params/paper.yaml").unlink()
+    cli.main(["init", "."])
+    assert Path("params/quick.yaml").read_text() == "mine" and Path("params/paper.yaml").exists()
+    assert "Wrote 1 files" in capsys.readouterr().out
+
+
+def test_a_built_wheel_works_outside_the_checkout(tmp_path, monkeypatch):
+    site = tmp_path / "site"
+    install = ["install", "--no-deps", "--no-index", "--no-build-isolation", "--target", site, ROOT]
+    subprocess.run([sys.executable, "-m", "pip", *install], check=True)
+    monkeypatch.setenv("PYTHONPATH", str(site))
+    subprocess.run([site / "bin/srcaps", "init", tmp_path / "new"], check=True)
+    os.chdir(tmp_path / "new")
+    check = "from srcaps_lib import upscale; print(upscale.__file__, upscale.load_model().scale)"
+    assert subprocess.check_output([sys.executable, "-c", check], text=True) == f"{site}/srcaps_lib/upscale.py 4\n"
+    papermill("ablation", loss="sobel_l1", protocols="y")
+    assert "sobel_l1" in (report_folder() / "report.html").read_text()
