@@ -5,7 +5,7 @@ blocks: 5
 layers: 3
 routing_iterations: 1
 squash_constant: 0.2
-steps: 12000
+steps: 10000
 patch_size: 72
 optimizer: Muon
 optimizer_options: {weight_decay: 0.05}
@@ -13,4 +13,4 @@ learning_rate: 2.5e-3
 train_data: data/T91,data/BSDS200
 exclude: 302003.jpg  # Set5's woman, at a larger size.
 holdout: 6
-validations: 12
+validations: 10

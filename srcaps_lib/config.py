@@ -133,7 +133,7 @@ class Settings(BaseModel):
     optimizer_options: Options = {}
     beta2: Annotated[Positive, Field(lt=1)] = 0.95
     learning_rate: Positive = 3e-3
-    loss_learning_rate: Positive = 0.06
+    loss_learning_rate: Positive = 0.03
     schedule: Annotated[str, _one_of("schedule", ("one_cycle", "halving", "constant"))] = "one_cycle"
 
     train_data: Sources = ("builtin_train",)
