@@ -29,6 +29,7 @@ dependencies:
   # PyTorch's own wheels bring their CUDA libraries, so it and what is built on it come from PyPI.
   - pip:
       - flip-evaluator>=1.7
+      - imagecodecs>=2024.9
       - kornia>=0.8.2
       - lightning-fabric>=2.5
       - opencv-python-headless>=4.13

@@ -14,7 +14,7 @@ from srcaps_lib.files import digest
 from srcaps_lib.models import MODELS, NO_VARIANT
 from srcaps_lib.models.srcnn import Bicubic
 from srcaps_lib.recipe import Recipe
-from srcaps_lib.results import BICUBIC, Failure, Results, gather_scores
+from srcaps_lib.results import BICUBIC, ArmScores, Failure, Results, gather_scores
 from srcaps_lib.runs import Run, bicubic_folder, read_scores
 from srcaps_lib.study import run_method
 
@@ -75,7 +75,8 @@ def _by_test_set(
     config, budget = members[0][0].config, members[0][0].config.recipe.budget
     everything = pd.concat([scores for _, scores in members])
     for fingerprint, name in everything.groupby("fingerprint").dataset.first().items():
-        tables, failures = [(BICUBIC, None, bicubic[bicubic.fingerprint == fingerprint])], []
+        tables: list[ArmScores] = [(BICUBIC, None, bicubic[bicubic.fingerprint == fingerprint])]
+        failures = []
         runs: dict[str, list[Run]] = defaultdict(list)
         seen = set()  # A copied run folder is not a second seed.
         for run, scores in members:
@@ -96,8 +97,9 @@ def _by_test_set(
             arms=[BICUBIC] * bool(len(tables[0][2])) + list(runs),
             controls=_controls(recipes, settings.control_loss),
             primary=(name, protocol, metric),
-            budget=f"{budget}, {budget.optimizer} at {budget.learning_rate:g} ({budget.schedule}), {budget.start} start, "
-            f"trained on {config.train_data} ({budget.train_fingerprint[:6]}) in {budget.precision}",
+            budget=f"{budget}, {budget.optimizer} at {budget.learning_rate:g} ({budget.schedule}), "
+            f"{budget.start} start, trained on {config.train_data} ({budget.train_fingerprint[:6]}) "
+            f"in {budget.precision}",
             runs=dict(runs),
             methods={BICUBIC: network_method(Bicubic(budget.scale))}
             | {arm: run_method(run, "cpu") for arm, run in shown.items()},

@@ -124,7 +124,8 @@ def spread(
         import ray
 
         task = ray.remote(num_cpus=resources["cpu"], num_gpus=resources["gpu"], max_retries=LOST_WORKER_RETRIES)(_work)
-        waiting, running = list(jobs), {}
+        waiting = list(jobs)
+        running: dict[Any, Any] = {}
         while waiting or running:
             while waiting and len(running) < (settings.workers or math.inf):
                 key = waiting.pop(0)

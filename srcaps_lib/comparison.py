@@ -20,7 +20,7 @@ from srcaps_lib.images import crop_to_multiple, read_image
 from srcaps_lib.metrics import RECORDED
 from srcaps_lib.models.srcnn import Bicubic
 from srcaps_lib.progress import Progress
-from srcaps_lib.results import BICUBIC, Results, gather_scores
+from srcaps_lib.results import BICUBIC, ArmScores, Results, gather_scores
 from srcaps_lib.runs import Run
 from srcaps_lib.upscale import SHIPPED_RUN, load_model
 
@@ -43,8 +43,8 @@ def match_outputs(folder: Path, images: ImageSet) -> dict[str, Path]:
             found[name] += [path] * (len(stems[name]) == longest)
     refuse(
         [
-            f"{folder} has {len(paths) or 'no'} files for {images.name}/{name}, and needs exactly one whose name begins "
-            f"with {stems[name]!r}. {', '.join(path.name for path in paths)}".strip()
+            f"{folder} has {len(paths) or 'no'} files for {images.name}/{name}, and needs exactly one whose name "
+            f"begins with {stems[name]!r}. {', '.join(path.name for path in paths)}".strip()
             for name, paths in found.items()
             if len(paths) != 1
         ]
@@ -125,13 +125,14 @@ def compare_methods(settings: Settings) -> Results:
     named = zip(arm_names(settings.methods), settings.methods, strict=True)
     opened = {arm: list(open_methods(name, settings, tests)) for arm, name in named}
     metrics = {protocol: RECORDED[protocol] for protocol in settings.protocols}
-    progress, tables = Progress(len(tests) * sum(map(len, opened.values()))), []
+    progress = Progress(len(tests) * sum(map(len, opened.values())))
+    tables: list[ArmScores] = []
     for arm, methods in opened.items():
         for (run, method), images in product(methods, tests):
             progress.update(len(tables), 0, arm)
             scores = score_set(method, images, metrics)
             progress.finish(len(tables), f"{arm} on {images.name}: scored")
-            tables.append((arm, run.config.seed if run else None, scores))
+            tables.append((arm, run.config.seed if run and len(methods) > 1 else None, scores))
     first, *others = opened
     return Results(
         scores=gather_scores(tables),

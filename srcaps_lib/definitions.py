@@ -3,11 +3,12 @@
 import dis
 import inspect
 from functools import partial
+from pathlib import PurePath
 from types import CodeType
 from typing import Any
 
 import numpy as np
-from torch import Tensor, nn
+from torch import Tensor, dtype, nn
 
 from srcaps_lib.files import digest
 
@@ -22,15 +23,17 @@ def fingerprint(definition: Any) -> str | None:
     """Covers the code and the values that it refers to. None for this library's own, which has a version instead."""
     if hasattr(definition, "__qualname__") and str(definition.__module__).startswith("srcaps_lib."):
         return None
-    return digest(_describe(definition, ()))
+    return digest(_describe(definition, {}))
 
 
-def _describe(value: Any, parents: tuple[int, ...]) -> Any:
-    if value is None or isinstance(value, bool | int | float | complex | str | bytes):
+def _describe(value: Any, seen: dict[int, Any]) -> Any:
+    if value is None or isinstance(value, bool | int | float | complex | str | bytes | dtype | PurePath):
         return repr(value)
-    if id(value) in parents:
-        return "itself"
-    inner = partial(_describe, parents=(*parents, id(value)))
+    if not isinstance(value, tuple):  # Python shares equal tuples at will, and they cannot hold themselves.
+        if id(value) in seen:
+            return "described before"
+        seen[id(value)] = value  # Kept alive, so that no other value gets its id.
+    inner = partial(_describe, seen=seen)
     if isinstance(value, Tensor | np.ndarray | np.generic):
         return digest(value.tolist())
     if isinstance(value, list | tuple):

@@ -1,7 +1,9 @@
 """The plots. Each function returns a matplotlib Figure and leaves pyplot's state alone."""
 
+import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import matplotlib
 import pandas as pd
@@ -19,12 +21,12 @@ _VERDICT_COLOURS = {"better": "#1a7f4b", "worse": "#b8401f", "failed": "#b8401f"
 
 
 @contextmanager
-def _axes(title: str, width: float = 5.2, height: float = 3.4, layout: str | None = "constrained") -> Iterator[Axes]:
+def _axes(title: str, width: float = 5.2, height: float = 3.4, layout: Any = "constrained") -> Iterator[Axes]:
     # Dollar signs in a name are text, not mathematics.
     style = {"text.parse_math": False, "grid.color": "#e8ebf0", "axes.formatter.useoffset": False, "font.size": 10}
     with sns.axes_style("whitegrid"), matplotlib.rc_context(style):  # type: ignore[arg-type]
         axes = Figure((width, height), layout=layout).subplots()
-        axes.set_title(title, loc="left", fontsize=10.5, wrap=True)
+        axes.set_title(textwrap.fill(title, round(9 * width)), loc="left", fontsize=10.5)
         yield axes
         if legend := axes.get_legend():
             legend.set_title("")

@@ -80,9 +80,13 @@ def write_csv(path: Path, table: pd.DataFrame) -> None:
 
 def read_csv(path: Path, text_columns: list[str]) -> pd.DataFrame:
     """The inverse of `write_csv`; floats come back bit for bit."""
-    converters = dict.fromkeys(text_columns, lambda cell: cell.removeprefix("'"))
     try:
-        return pd.read_csv(path, converters=converters, float_precision="round_trip")
+        table = pd.read_csv(path, dtype=str, na_filter=False)
+        for name, cells in table.items():
+            table[name] = (
+                cells.str.removeprefix("'") if name in text_columns else [float(cell or "nan") for cell in cells]
+            )
+        return table
     except (OSError, ValueError) as error:
         raise StorageError(f"{path} is missing or damaged: {error}") from error
 

@@ -3,6 +3,7 @@
 import ctypes
 import platform
 import re
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -12,6 +13,7 @@ from srcaps_lib.errors import SettingsError, unknown
 
 DTYPES = {"float32": torch.float32, "bf16": torch.bfloat16, "float16": torch.float16}
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4  # glibc's numbers for mallopt.
+_REUSING = threading.Lock()  # Validation inside training must not switch it off again.
 
 
 def find_device(name: str = "auto") -> torch.device:
@@ -41,7 +43,7 @@ def describe(device: torch.device) -> str:
 @contextmanager
 def reusing_memory() -> Iterator[None]:
     """Have glibc keep freed blocks. By default each large activation is mapped and faulted in anew at every step."""
-    if platform.libc_ver()[0] != "glibc":
+    if platform.libc_ver()[0] != "glibc" or not _REUSING.acquire(blocking=False):
         yield
         return
     libc = ctypes.CDLL(None)
@@ -54,3 +56,4 @@ def reusing_memory() -> Iterator[None]:
         libc.mallopt(_MMAP_THRESHOLD, 32 * 2**20)
         libc.mallopt(_TRIM_THRESHOLD, 64 * 2**20)
         libc.malloc_trim(0)
+        _REUSING.release()

@@ -1,13 +1,13 @@
 """Read, write and resize images. A tensor image is float RGB (3, H, W) in [0, 1]."""
 
 import os
-import struct
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
+import tifffile
 import torch
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageCms
@@ -48,8 +48,16 @@ class Photo:
 
 
 def read_photo(path: str | os.PathLike[str]) -> Photo:
+    """Pillow decodes most files. It would keep only 8 bits of 16-bit colour, so tifffile and OpenCV decode those."""
     too_large = f"{path} is larger than the limit of {MAX_PIXELS // 10**6} megapixels."
     try:
+        if Path(path).suffix.lower() in (".tif", ".tiff"):
+            with tifffile.TiffFile(path) as tiff:
+                page = tiff.pages.first
+                if page.imagewidth * page.imagelength > MAX_PIXELS:
+                    raise DataError(too_large)
+                if page.dtype == np.uint16 and page.photometric in (1, 2) and 1 < page.samplesperpixel <= 4:
+                    return _read_deep_tiff(page)
         with Image.open(path, formats=_FORMATS) as file:
             if file.width * file.height > MAX_PIXELS:
                 raise DataError(too_large)
@@ -58,7 +66,7 @@ def read_photo(path: str | os.PathLike[str]) -> Photo:
         raise
     except Image.DecompressionBombError:
         raise DataError(too_large) from None
-    except (OSError, ValueError, SyntaxError, EOFError, struct.error, cv2.error, ImageCms.PyCMSError) as error:
+    except Exception as error:  # Each decoder and codec has errors of its own.
         raise DataError(f"{path} cannot be read; it is missing, truncated or not an image ({error}).") from error
 
 
@@ -67,16 +75,13 @@ def _decode(file: Any, path: Path) -> Photo:
         raise DataError(
             f"{path} has signed, 32-bit or floating-point pixels, whose range is unknown. Save 8 or 16 bits."
         )
-    stored_as = str(file.tile[0].args) if file.format in ("PNG", "TIFF") else ""
     profile = file.info.get("icc_profile") or None
-    file.load()  # Raises on a truncated file, and turns a TIFF upright.
-    if file.mode.startswith("I;16"):
+    if file.format == "PNG" and ";16" in file.tile[0].args and file.mode in ("RGB", "RGBA"):
+        channels = [0, 3] if "LA" in file.tile[0].args else [2, 1, 0, 3][: len(file.mode)]
+        file.load()  # Raises on a truncated file.
+        pixels = np.asarray(cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED))[..., channels]
+    elif file.mode.startswith("I;16"):
         pixels = np.asarray(file).astype(np.uint16)
-    elif ";16" in stored_as and file.mode != "CMYK":  # Pillow keeps only 8 bits of these.
-        decoded = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
-        if decoded is None:
-            raise ValueError("its 16-bit pixels do not decode")
-        pixels = decoded[..., [0, 3] if "LA" in stored_as else [2, 1, 0, 3][: decoded.shape[2]]]
     elif file.mode == "CMYK" and profile:
         source = ImageCms.ImageCmsProfile(ImageCms.core.profile_frombytes(profile))
         pixels = np.asarray(ImageCms.profileToProfile(file, source, ImageCms.createProfile("sRGB"), outputMode="RGB"))
@@ -84,10 +89,19 @@ def _decode(file: Any, path: Path) -> Photo:
     else:
         colour = "L" if file.mode in ("1", "L", "LA") else "RGB"
         pixels = np.asarray(file.convert(colour + "A" * file.has_transparency_data))
-    swap, flip_rows, flip_columns = _ORIENTATIONS.get(file.getexif().get(ExifTags.Base.Orientation), (0, 0, 0))
-    pixels = np.atleast_3d(pixels)
-    pixels = pixels.swapaxes(0, 1) if swap else pixels
-    return Photo(pixels[:: -1 if flip_rows else 1, :: -1 if flip_columns else 1], profile)
+    # Pillow turns a TIFF upright as it loads, and then drops the tag.
+    return Photo(_upright(np.atleast_3d(pixels), file.getexif().get(ExifTags.Base.Orientation)), profile)
+
+
+def _read_deep_tiff(page: Any) -> Photo:
+    pixels = page.asarray()
+    pixels = np.moveaxis(pixels, 0, 2) if page.axes.startswith("S") else pixels
+    return Photo(_upright(pixels, page.tags.valueof("Orientation")), page.tags.valueof("InterColorProfile"))
+
+
+def _upright(pixels: NDArray[Any], orientation: Any) -> NDArray[Any]:
+    swap, flip_rows, flip_columns = _ORIENTATIONS.get(orientation, (0, 0, 0))
+    return (pixels.swapaxes(0, 1) if swap else pixels)[:: 1 - 2 * flip_rows, :: 1 - 2 * flip_columns]
 
 
 def to_tensor(pixels: NDArray[Any]) -> Tensor:

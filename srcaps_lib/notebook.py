@@ -1,9 +1,11 @@
-"""From a notebook's parameter cell to checked settings."""
+"""From a notebook's parameter cell to checked settings, and back to the user."""
 
 import ast
 import logging
+from pathlib import Path
 from typing import Any
 
+from srcaps_lib import workbook
 from srcaps_lib.config import Settings, load_settings, preset_values
 from srcaps_lib.errors import SettingsError, unknown
 
@@ -47,3 +49,9 @@ def read_settings(namespace: dict[str, Any]) -> Settings:
             "\n".join(f"This notebook has no {name}. {unknown('parameter', name, declared)}" for name in unused)
         )
     return load_settings(**values)
+
+
+def announce(label: str, path: Path) -> None:
+    """Say where something was saved, from the workbook's root if it lies inside."""
+    root = workbook.root()
+    print(f"{label}: {path.relative_to(root) if path.is_relative_to(root) else path}")

@@ -19,6 +19,7 @@ def _is_optimizer(candidate: Any) -> bool:
 
 
 def canonical_optimizer(name: str) -> str:
+    name = name.removeprefix("torch.optim.")
     return name if "." in name else choose("optimizer", name, (k for k, v in vars(optim).items() if _is_optimizer(v)))
 
 
@@ -45,6 +46,11 @@ def build_optimizer(name: str, groups: list[dict[str, Any]], beta2: float, optio
     return kind(groups, **chosen | options)
 
 
+def takes_channels_last(name: str) -> bool:
+    """LBFGS and many third-party optimisers flatten weights with `view`, which needs the usual layout."""
+    return "." not in name and name != "LBFGS"
+
+
 class KernelMuon(optim.Adam):
     """torch's Muon takes only matrices. It gets the inner convolutions' kernels as such, and Adam gets the rest."""
 
@@ -54,10 +60,11 @@ class KernelMuon(optim.Adam):
         super().__init__([groups[0] | {"params": rest}, *groups[1:]], betas=(_BETA1, beta2), fused=True)
         # Channels-last kernels flatten without a copy, so Muon updates them in place.
         self.matrices = [kernel.detach().permute(0, 2, 3, 1).view(len(kernel), -1) for kernel in self.kernels]
-        self.muon = optim.Muon(self.matrices, **{"weight_decay": 0, "adjust_lr_fn": "match_rms_adamw"} | options)
+        chosen: dict[str, Any] = {"weight_decay": 0, "adjust_lr_fn": "match_rms_adamw", **options}
+        self.muon = optim.Muon(self.matrices, **chosen)
 
     @torch.no_grad()
-    def step(self, closure: Any = None) -> None:
+    def step(self, closure: Any = None) -> Any:
         for matrix, gradient in zip(self.matrices, self._gradients(), strict=True):
             matrix.grad = gradient
         self.muon.param_groups[0]["lr"] = self.param_groups[0]["lr"]

@@ -117,7 +117,8 @@ def _preview(before: Photo, after: Photo, scale: int) -> tuple[Tensor, Tensor]:
 def enlarge_files(model: nn.Module, sources: list[Path], settings: Settings) -> list[Enlargement]:
     """A file that cannot be enlarged is noted, and the rest go on."""
     scale: int = model.scale  # type: ignore[assignment]
-    progress, taken, results = Progress(len(sources)), set(sources), []
+    progress, taken = Progress(len(sources)), set(sources)
+    results: list[Enlargement] = []
     for source, stem in zip(sources, _output_stems(sources, settings, scale), strict=True):
         show = partial(progress.update, source, label=source.name)
         show(0)

@@ -51,7 +51,8 @@ class Progress:
         self.shown, done = time.monotonic(), sum(self.shares.values())
         text = f"{done / self.tasks:4.0%}  {label}"
         if self.worked > 0 and done < self.tasks:
-            text += f"; about {timedelta(seconds=round((self.shown - self.began) / self.worked * (self.tasks - done)))} left"
+            seconds = (self.shown - self.began) / self.worked * (self.tasks - done)
+            text += f"; about {timedelta(seconds=round(seconds))} left"
         if self.bar is None:
             print(text, flush=True)
         else:

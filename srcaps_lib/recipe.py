@@ -71,9 +71,11 @@ def make_recipe(settings: Settings, train: ImageSet, model: str, loss: str, vari
     definitions = {name: code for name, entry in entries.items() if (code := fingerprint(entry))}
     if loss_terms(loss) != {loss: 1}:  # A named sum can be edited too.
         definitions["terms"] = digest(loss_terms(loss))
+    options = model_options(model, settings.size, **settings.model_overrides)
     return Recipe(
         model=model,
-        options=model_options(model, settings.size, **settings.model_overrides),
+        # Other defaults, such as an activation's class, cannot be stored; the fingerprint covers them.
+        options={name: value for name, value in options.items() if isinstance(value, int | float | str)},
         variant=variant,
         loss=loss,
         definitions=definitions,

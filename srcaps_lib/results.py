@@ -16,6 +16,7 @@ BICUBIC, CONTROL = "bicubic", "control"
 SCORE_COLUMNS = ["arm", "seed", "dataset", "image", "protocol", "metric", "value"]
 MEASURE = ["dataset", "protocol", "metric"]
 Measure = tuple[str, str, str]
+ArmScores = tuple[str, int | None, pd.DataFrame]  # An arm, a seed, and its scores.
 
 
 @dataclass(frozen=True)
@@ -135,7 +136,6 @@ class Results:
             raise TrainingError("Some runs failed; the others are saved and reported.\n" + "\n".join(lines))
 
 
-def gather_scores(tables: list[tuple[str, int | None, pd.DataFrame]]) -> pd.DataFrame:
-    """One table from each (arm, seed, scores)."""
+def gather_scores(tables: list[ArmScores]) -> pd.DataFrame:
     labelled = [table.assign(arm=arm, seed=seed)[SCORE_COLUMNS] for arm, seed, table in tables]
     return pd.concat(labelled, ignore_index=True).astype({"seed": "Int64", "value": float})

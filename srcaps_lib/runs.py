@@ -65,7 +65,7 @@ def read_scores(folder: Path) -> pd.DataFrame:
     if not path.exists():
         return pd.DataFrame(columns=SCORE_COLUMNS).astype({"value": float})
     scores = files.read_csv(path, SCORE_COLUMNS[:-1])
-    if list(scores.columns) != SCORE_COLUMNS or scores["value"].dtype != float:
+    if list(scores.columns) != SCORE_COLUMNS:
         raise StorageError(f"{path} is damaged. Delete it, and the images are scored again.")
     return scores
 
@@ -135,7 +135,8 @@ class Run:
     @property
     def history(self) -> pd.DataFrame:
         path = self.folder / "history.csv"
-        return files.read_csv(path, ["validation_data"]) if path.exists() else pd.DataFrame({"step": []})
+        table = files.read_csv(path, ["validation_data"]) if path.exists() else pd.DataFrame({"step": []})
+        return table.astype({"step": int})
 
     def begin(self, config: RunConfig, provenance: dict[str, Any]) -> None:
         files.write_json(self.folder / "provenance.json", provenance)

@@ -210,7 +210,7 @@ def _tune(search: Search) -> dict[str, Any]:
     if grid.errors:
         reason = str(grid.errors[0]).strip().splitlines()[-1]
         raise TrainingError(f"{len(grid.errors)} trials failed; the same command resumes. The first: {reason}")
-    results = sorted(grid, key=lambda result: result.path)
+    results: list[Any] = sorted((grid[index] for index in range(len(grid))), key=lambda result: result.path)
     return {f"trial {n}": {"values": r.config, "last_step": r.metrics["step"]} for n, r in enumerate(results, start=1)}
 
 

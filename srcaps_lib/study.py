@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 import torch
@@ -20,14 +20,14 @@ from srcaps_lib.hardware import DTYPES, best_precision, find_device
 from srcaps_lib.models.srcnn import Bicubic
 from srcaps_lib.progress import Progress
 from srcaps_lib.recipe import Recipe
-from srcaps_lib.results import BICUBIC, Failure, Results, gather_scores
+from srcaps_lib.results import BICUBIC, ArmScores, Failure, Results, gather_scores
 from srcaps_lib.training.distributed import train_on_devices
 from srcaps_lib.training.job import Job
 from srcaps_lib.training.loggers import check_loggers
 from srcaps_lib.training.loop import Observer, train
 from srcaps_lib.training.rehearsal import rehearse
 
-Outcome = pd.DataFrame | str  # A run's scores, or why it has none.
+Outcome: TypeAlias = pd.DataFrame | str  # A run's scores, or why it has none.
 
 
 @dataclass(frozen=True)
@@ -100,6 +100,10 @@ def plan(
     for recipe in recipes.values():
         rehearse(recipe)
     precision = choose_precision(settings, list(recipes.values()), seeds)
+    if precision == "float16" and settings.optimizer in ("Muon", "LBFGS"):
+        raise SettingsError(
+            f"{settings.optimizer} cannot use float16's loss scaling. Set precision to float32 or bf16."
+        )
     return Study(settings, data, {arm: r.with_precision(precision) for arm, r in recipes.items()}, controls, seeds)
 
 
@@ -162,7 +166,7 @@ def run_study(study: Study) -> Results:
     def observe(key: tuple[str, int], step: int, history: object) -> None:
         progress.update(key, step / settings.steps, f"{key[0]}, seed {key[1]}: step {step:,} of {settings.steps:,}")
 
-    tables = [(BICUBIC, None, bicubic_scores(settings, study.data.tests))]
+    tables: list[ArmScores] = [(BICUBIC, None, bicubic_scores(settings, study.data.tests))]
     if settings.uses_ray:
         from srcaps_lib.cluster import spread
 
@@ -189,7 +193,7 @@ def run_method(run: runs.Run, device: str) -> Method:
     return lambda images, entry: load()(images, entry)
 
 
-def _collect(study: Study, outcomes: dict[tuple[str, int], Outcome], tables: list[Any]) -> Results:
+def _collect(study: Study, outcomes: dict[tuple[str, int], Outcome], tables: list[ArmScores]) -> Results:
     settings, jobs = study.settings, study.jobs
     methods, failures = {BICUBIC: network_method(Bicubic(settings.scale))}, []
     for (arm, seed), outcome in outcomes.items():

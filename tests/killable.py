@@ -1,4 +1,4 @@
-"""Trains in a process of its own: `python -m tests.killable SETTINGS_JSON [step|save N]` dies by SIGKILL at that point."""
+"""`python -m tests.killable SETTINGS_JSON` runs an ablation. With `step N` or `save N`, one run dies there."""
 
 import json
 import os

@@ -17,6 +17,7 @@ CPU = torch.device("cpu")
 LAYOUTS = {
     "DIV2K": ("set/DIV2K_train_HR/{}.png", "set/DIV2K_train_LR_bicubic/X4/{}x4.png"),
     "EDSR": ("set/HR/{}.png", "set/LR_bicubic/X4/{}x4.png"),
+    "HR and LR": ("set/HR/{}.png", "set/LR/{}.png"),
     "BasicSR": ("set/GTmod12/{}.png", "set/LRbicx4/{}.PNG"),
     "SelfExSR": ("set/image_SRF_4/{}_SRF_4_HR.png", "set/image_SRF_4/{}_SRF_4_LR.png"),
 }

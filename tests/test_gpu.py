@@ -25,10 +25,12 @@ def test_a_step_never_waits_for_the_device(tiny, loss):
     fabric = make_fabric(torch.device("cuda:0"), "bf16")
     stepper, patches = Stepper(job.recipe, 0, fabric), Patches(job.data.train, 24, 4, 0, fabric.device)
     assert patches.pixels.is_cuda
-    stepper.step(0, *patches.batch(0))
+    assert stepper.compile(*patches.batch(0)) is None
+    for step in range(3):  # CUDA graphs are recorded in the first steps.
+        stepper.step(step, *patches.batch(step))
     torch.cuda.set_sync_debug_mode("error")
     try:
-        terms = stepper.step(1, *patches.batch(1))
+        terms = stepper.step(3, *patches.batch(3))
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert terms.isfinite().all()

@@ -75,10 +75,10 @@ def test_ssim_losses_against_scikit_image_and_piq():
     assert 1 - build_loss("ssim")(sr, hr) == pytest.approx(
         structural_similarity(sr[0].numpy(), hr[0].numpy(), **options), abs=1e-5
     )
-    assert 1 - build_loss("ms_ssim")(sr, hr) == pytest.approx(piq.multi_scale_ssim(sr, hr), abs=1e-5)
+    assert 1 - build_loss("ms_ssim")(sr, hr) == pytest.approx(piq.multi_scale_ssim(sr, hr).item(), abs=1e-5)
     sr, hr = sr[..., :48, :48], hr[..., :48, :48]
     three_scales = piq.multi_scale_ssim(sr, hr, scale_weights=torch.tensor([0.0448, 0.2856, 0.3001]))
-    assert 1 - build_loss("ms_ssim")(sr, hr) == pytest.approx(three_scales, abs=1e-5)
+    assert 1 - build_loss("ms_ssim")(sr, hr) == pytest.approx(three_scales.item(), abs=1e-5)
 
 
 def test_weighted_sums():

@@ -4,8 +4,10 @@ import math
 import pytest
 import safetensors.torch
 import torch
-import torchsr.models
 from torch.nn import functional
+from torchsr.models import edsr_baseline
+from torchsr.models.rcan import RCAN
+from torchsr.models.rdn import RDN
 
 from srcaps_lib.errors import SettingsError, StorageError
 from srcaps_lib.models import MODELS, VARIANTS, build_model, model_options
@@ -183,7 +185,7 @@ def test_multiply_adds():
 @pytest.mark.parametrize("name", ["edsr", "rcan"])
 @torch.no_grad()
 def test_official_weights_files_give_torchsrs_outputs(name, scale):
-    peer = torchsr.models.edsr_baseline(scale) if name == "edsr" else torchsr.models.RCAN(2, 11, 16, 4, scale)
+    peer = edsr_baseline(scale) if name == "edsr" else RCAN(2, 11, 16, 4, scale)
     for key, weights in peer.named_parameters():
         weights *= 40 if key.endswith("bias") and "mean" not in key else 1  # Or they would not matter beside 255.
     torch.save(dict(sorted(peer.state_dict().items())), "official.pt")
@@ -194,7 +196,7 @@ def test_official_weights_files_give_torchsrs_outputs(name, scale):
 @pytest.mark.parametrize("scale", [2, 3, 4])
 @torch.no_grad()
 def test_rdn_gives_torchsrs_output(scale):
-    peer, ours = torchsr.models.RDN(scale, 8, 3, 4, 8), build_model("rdn", scale, features=8, blocks=3, layers=4)
+    peer, ours = RDN(scale, 8, 3, 4, 8), build_model("rdn", scale, features=8, blocks=3, layers=4)
     order = [*ours.head.parameters(), *ours.before_body.parameters(), *ours.body.parameters(), *ours.tail.parameters()]
     for mine, theirs in zip(order, peer.parameters(), strict=True):
         mine.copy_(theirs)

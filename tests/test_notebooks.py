@@ -75,9 +75,7 @@ def test_the_headline_command_headless_then_in_a_terminal(book):
 
 
 def test_the_study_of_everything_and_its_analysis(small_data):
-    papermill(
-        "ablation", "-f", "../params/studies/everything.yaml", cwd="notebooks", preset="smoke", seeds=2, **small_data
-    )
+    papermill("ablation", "-f", "../params/studies/everything.yaml", cwd="notebooks", preset="smoke", **small_data)
     assert arms(report_folder()) == {"bicubic", "control", *LOSSES, *VARIANTS} - {"l1"}
     assert "Of 20 comparisons" in (report_folder() / "report.html").read_text()
     logs = {path: path.stat().st_mtime_ns for path in Path("outputs/runs").rglob("*")}

@@ -1,4 +1,3 @@
 # Does routing help, and do capsules?
 preset: quick
-seeds: 6
 variant: uniform_routing,no_capsules

@@ -1,4 +1,3 @@
 # Does partial-convolution padding help?
 preset: quick
-seeds: 6
 variant: partial_conv

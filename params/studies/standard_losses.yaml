@@ -1,4 +1,3 @@
 # The usual alternatives to L1, with the paper's own choice.
 preset: quick
-seeds: 6
 loss: l2,adaptive,ssim,ms_ssim

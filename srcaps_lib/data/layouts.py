@@ -77,8 +77,9 @@ def _lr_folder(hr_folder: Path, scale: int) -> Path | None:
     if name not in _HR_FOLDERS:
         return None
     beside = _subfolders(hr_folder.parent)
-    if by_scale := beside.get(name.removesuffix("hr") + "lr_bicubic" if name.endswith("hr") else "lr_bicubic"):
-        return _subfolders(by_scale).get(f"x{scale}")
+    prefix = name.removesuffix("hr") if name.startswith("div2k") else ""
+    if lr_folder := beside.get(f"{prefix}lr_bicubic") or beside.get("lr"):
+        return _subfolders(lr_folder).get(f"x{scale}") or (lr_folder if image_files(lr_folder) else None)
     return beside.get(f"lrbicx{scale}")
 
 

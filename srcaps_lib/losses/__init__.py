@@ -97,7 +97,7 @@ class WeightedSum(nn.Module):
 
 
 def _instantiate(entry: Any, patch_size: int) -> Callable[[Tensor, Tensor], Any]:
-    if not inspect.isclass(entry):
+    if not isinstance(entry, type):
         # A shared module would carry what it learned in one run into the next.
         return copy.deepcopy(entry) if isinstance(entry, nn.Module) else entry
     return entry(patch_size=patch_size) if "patch_size" in inspect.signature(entry).parameters else entry()

@@ -1,6 +1,7 @@
 """The skeleton that the six networks share, and the places where variants attach to it."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar
 
 import torch
@@ -11,6 +12,11 @@ from srcaps_lib.filters import coordinates
 from srcaps_lib.models.layers import Conv
 
 SUPERVISION_WEIGHTS = (0.5, 0.5, 1.0)
+
+
+def _precise_in_inference(image: Tensor) -> AbstractContextManager[Any]:
+    """The head and the tail carry the image itself, and bf16 has only as many digits as an 8-bit pixel."""
+    return nullcontext() if torch.is_grad_enabled() else torch.autocast(image.device.type, enabled=False)
 
 
 class Network(nn.Module):
@@ -46,7 +52,10 @@ class Network(nn.Module):
 
     def forward(self, image: Tensor, guides: list[Tensor] | None = None) -> Tensor:
         blocks, head = self._features(image, self.guides(image) if guides is None else guides, keep=1)
-        return self.tail(blocks, head, image).to(image.dtype)
+        if torch.is_grad_enabled():
+            return self.tail(blocks, head, image).to(image.dtype)
+        with _precise_in_inference(image):
+            return self.tail([block.to(image.dtype) for block in blocks], head, image)
 
     def supervised_outputs(self, image: Tensor) -> list[tuple[float, Tensor]]:
         """Every image that the loss looks at, with its weight. The last is the network's output."""
@@ -57,14 +66,18 @@ class Network(nn.Module):
         return [(weight, tail(blocks[:end], head, image).to(image.dtype)) for weight, tail, end in tails]
 
     def _features(self, image: Tensor, guides: list[Tensor], keep: int) -> tuple[list[Tensor], Tensor]:
-        head = self.head(self.before_head(image))
+        with _precise_in_inference(image):
+            head = self.head(self.before_head(image))
         if head.shape[2:] != image.shape[2:]:  # SRCNN works at the output's size.
             guides = [functional.interpolate(guide, scale_factor=self.scale, mode="bilinear") for guide in guides]
         # A convolution over joined channels is the sum of one over each part.
         for conv, guide in zip(self.map_convs, guides, strict=False):
             head = head + conv(guide)
         head = self.after_head(head)
-        features, blocks = self.before_body(head), []
+        features = self.before_body(head)
+        if torch.is_autocast_enabled(image.device.type):
+            features = features.to(torch.get_autocast_dtype(image.device.type))
+        blocks: list[Tensor] = []
         for index, block in enumerate(self.body):
             if self.coordinate_convs:
                 features = features + self.coordinate_convs[index](guides[-1])

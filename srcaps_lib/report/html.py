@@ -30,16 +30,17 @@ class Section:
     title: str
     body: Markup
     place: Place = Place.EVIDENCE
+    text: str = ""  # What a terminal shows instead.
 
     def _repr_html_(self) -> str:
         return styled(self.body)
 
     def __repr__(self) -> str:
-        return f"<{self.title}>"
+        return self.text or f"<{self.title}>"
 
 
-def section(title: str, *parts: Markup | str, place: Place = Place.EVIDENCE) -> Section:
-    return Section(title, join(*parts), place)
+def section(title: str, *parts: Markup | str, place: Place = Place.EVIDENCE, text: str = "") -> Section:
+    return Section(title, join(*parts), place, text)
 
 
 def join(*parts: Markup | str) -> Markup:

@@ -51,7 +51,7 @@ def primary_table(results: Results, ranked: bool = False) -> pd.DataFrame:
             "Difference": number(row.difference, metric, signed=True) if row.control else "",
             "95% interval": difference_interval(row),
             "Adjusted p": p_value(row.adjusted_p_value),
-            "Verdict": row.verdict,
+            "Verdict": row.verdict if results.runs or row.pairs > 1 else "",
             "Against": "" if row.control == CONTROL else row.control,
             "Seeds": str(row.seeds or ""),
         }

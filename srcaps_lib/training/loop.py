@@ -114,8 +114,7 @@ class _Training:
         self._save()
 
     def _check_finite(self) -> None:
-        bad = (~torch.stack(self.unrecorded).sum(1).isfinite()).nonzero() if self.unrecorded else []
-        if len(bad):
+        if self.unrecorded and len(bad := (~torch.stack(self.unrecorded).sum(1).isfinite()).nonzero()):
             self._diverge(
                 f"The loss became NaN or infinite at step {self.step - len(self.unrecorded) + int(bad[0]) + 1}."
             )

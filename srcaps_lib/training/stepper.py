@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from srcaps_lib.losses import WeightedSum, build_loss
 from srcaps_lib.models.network import Network
-from srcaps_lib.optimizers import build_optimizer, rate_factor
+from srcaps_lib.optimizers import build_optimizer, rate_factor, takes_channels_last
 from srcaps_lib.recipe import Recipe
 
 _FABRIC_PRECISIONS: dict[str, Any] = {"float32": "32-true", "bf16": "bf16-mixed", "float16": "16-mixed"}
@@ -52,7 +52,8 @@ class Stepper:
         torch.manual_seed(seed)
         self.objective = Objective(recipe.build(), build_loss(recipe.loss, self.budget.patch_size))
         self.model, self.loss = self.objective.model, self.objective.loss
-        self.objective.to(fabric.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        layout = torch.channels_last if takes_channels_last(self.budget.optimizer) else torch.contiguous_format
+        self.objective.to(fabric.device, memory_format=layout)  # type: ignore[call-overload]
         rates = (self.model, self.budget.learning_rate), (self.loss, self.budget.loss_learning_rate)
         groups = [{"params": found, "lr": rate} for part, rate in rates if (found := list(part.parameters()))]
         self.rates = [rate for _, rate in rates]

@@ -24,8 +24,10 @@ _PROTOCOL_NAMES = {"y": "Y protocol: luminance, border cut", "rgb": "RGB protoco
 
 def verdict(results: Results) -> Section:
     failures = [f"{failure.arm}, seed {failure.seed}, failed: {failure.reason}" for failure in results.failures]
-    card = blocks.card(*wording.headline(results), wording.evidence(results))
-    return section("Verdict", card, blocks.notes(list(map(public_text, failures + results.notes))), place=Place.ANSWER)
+    (kind, headline), evidence = wording.headline(results), wording.evidence(results)
+    notes = [public_text(note) for note in failures + results.notes]
+    text = "\n".join([headline, *evidence, *notes])
+    return section("Verdict", blocks.card(kind, headline, evidence), blocks.notes(notes), place=Place.ANSWER, text=text)
 
 
 def _primary_table(results: Results, ranked: bool) -> Markup:
@@ -37,7 +39,7 @@ def _primary_table(results: Results, ranked: bool) -> Markup:
     text = f"{wording.measure_name(results.primary)}, from final weights."
     if "95% interval" in table:
         text += (
-            " ± is a 95% t interval over seeds. Differences are paired by seed, so their intervals can be much narrower."
+            " ± is a 95% t interval over seeds. Differences are paired by seed, which often narrows their intervals."
             " Intervals are per comparison; verdicts use p-values adjusted by Holm's method."
         )
     return join(blocks.table(list(table.columns), rows), blocks.caption(text), _published(results))
@@ -107,8 +109,8 @@ def orientation(results: Results) -> Section | None:
         "Edge orientation",
         plots([figures.by_orientation(results, f"Edges in {dataset}")], "single") if has_gains else "",
         blocks.caption(
-            "PSNR (Y) over the reference's edge pixels, split by the edge's direction. Directions differ in difficulty, "
-            "so compare arms with each other: one that is weak on diagonals has a lower gap than the rest."
+            "PSNR (Y) over the reference's edge pixels, split by the edge's direction. Directions differ in "
+            "difficulty, so compare arms: one that is weak on diagonals has a lower gap than the rest."
         ),
         blocks.folded("The numbers", _metrics_table(results, dataset, "y", ORIENTATION_METRICS)),
     )

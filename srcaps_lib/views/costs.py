@@ -65,7 +65,7 @@ def costs(results: Results) -> Section | None:
         for arm in results.arms
     ]
     starts = {
-        "interpolating": "Every built-in model starts as an interpolator: SRCNN as bicubic, the others as one quadratic.",
+        "interpolating": "Every built-in model starts as an interpolator: SRCNN bicubic, the others quadratic.",
         "random": "Every model starts from PyTorch's default random weights.",
     }
     return section(
@@ -73,8 +73,9 @@ def costs(results: Results) -> Section | None:
         blocks.table(["Arm", *_COSTS, *map(wording.metric_heading, PROTOCOLS[protocol])], rows),
         blocks.caption(
             f"Means on {dataset} under the {protocol.upper()} protocol. "
-            f"{starts[results.runs[table.index[0]][0].config.recipe.budget.start]} Multiply-adds count convolutions, "
-            "not routing. Times are medians of what the runs recorded, on whatever else their machines were doing."
+            f"{starts[results.runs[table.index[0]][0].config.recipe.budget.start]} "
+            "Multiply-adds count convolutions, not routing. "
+            "Times are medians as the runs recorded them, so a busy machine lengthens them."
         ),
         place=Place.ANSWER,
     )

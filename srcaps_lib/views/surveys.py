@@ -37,7 +37,7 @@ def inventory(groups: list[Results], notes: list[str]) -> Section:
 def each_group(groups: list[Results], view: Callable[[Results], Section | None]) -> Section | None:
     """One view of every group: the first open, the others folded."""
     shown = [(number, group, part) for number, group in enumerate(groups, start=1) if (part := view(group))]
-    parts = []
+    parts: list[str] = []
     for number, group, part in shown:
         title = f"Group {number}: {group.primary[0]}, {group.budget}"
         parts.append(blocks.folded(title, part.body) if parts else join(blocks.caption(title), part.body))

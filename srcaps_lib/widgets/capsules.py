@@ -44,7 +44,7 @@ def capsule_panel(bench: Bench) -> Panel:
         ]
         text = "The share of its inputs' votes that the capsule gets: red above the even share, blue below."
         if chosen.trained_iterations < len(steps):
-            text += f" This network stops after iteration {chosen.trained_iterations}; the rest show where routing would go."
+            text += f" This network stops at iteration {chosen.trained_iterations}; later ones show what more would do."
         return join(
             blocks.heading(f"{method}: length of capsule {capsule.value} in each block's last layer"),
             blocks.gallery(lengths),

@@ -1,5 +1,7 @@
 """The mechanisms that have a number to turn."""
 
+from functools import cache
+
 import torch
 from markupsafe import Markup
 
@@ -44,9 +46,14 @@ def unsharp_panel(bench: Bench) -> Panel:
 def alpha_panel(bench: Bench) -> Panel:
     alpha = slider("Alpha", 1.0, 0.05, 1.95, 0.05)
 
+    @cache
+    def plot(value: float) -> Markup:
+        axis = torch.linspace(-6, 6, 121)
+        curves = {f"alpha {value:.2f}": rho(axis, torch.tensor(value), 1.0), "L2": axis**2 / 2, "L1": axis.abs()}
+        return plots([figures.loss_shape(axis, curves)], "panels")
+
     def draw() -> Markup:
-        (lr, hr), shape, axis = bench.pair, torch.tensor(alpha.value), torch.linspace(-6, 6, 121)
-        curves = {f"alpha {alpha.value:.2f}": rho(axis, shape, 1.0), "L2": axis**2 / 2, "L1": axis.abs()}
+        (lr, hr), shape = bench.pair, torch.tensor(alpha.value)
         residual = (hr - bicubic(lr, bench.scale))[bench.window].requires_grad_()
         pull = torch.autograd.grad(rho(residual, shape, _SHOWN_SCALE).sum(), residual)[0].abs().mean(0)
         tiles = [
@@ -54,6 +61,6 @@ def alpha_panel(bench: Bench) -> Panel:
             (coloured(pull / pull.max().clamp(min=1e-6)), "Each pixel's pull", "on bicubic"),
         ]
         gallery = blocks.gallery([(image_source(image), *text) for image, *text in tiles])
-        return join(gallery, plots([figures.loss_shape(axis, curves)], "panels"))
+        return join(gallery, plot(alpha.value))
 
     return Panel("The adaptive loss's alpha", draw, [alpha], bench.placing)

@@ -1,0 +1,50 @@
+"""Prints the hardware, then each chosen benchmark's figures beside their targets."""
+
+import argparse
+import os
+import platform
+import tempfile
+from pathlib import Path
+
+import torch
+
+from benchmarks import images, quality, steps, studies
+from srcaps_lib import workbook
+from srcaps_lib.hardware import best_precision, describe, find_device
+
+BENCHMARKS = {
+    "srcaps": steps.srcaps,
+    "peers": steps.peers,
+    "overheads": steps.overheads,
+    "gpu": steps.gpu,
+    "smoke": studies.smoke,
+    "spreading": studies.spreading,
+    "photo": images.large_photo,
+    "cache": images.large_data_set,
+    "widgets": images.widget_latency,
+    "quick": quality.quick,
+    "precision": quality.precision,
+    "pretrained": quality.pretrained,
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parser.add_argument("names", nargs="*", help=", ".join(BENCHMARKS))
+    names = parser.parse_args().names or list(BENCHMARKS)
+    if unknown := set(names) - set(BENCHMARKS):
+        parser.error(f"unknown: {', '.join(unknown)}")
+    if data := os.environ.get("SRCAPS_DATA"):
+        os.environ["SRCAPS_DATA"] = str(Path(data).resolve())
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    processor = next(
+        (line.split(":")[1].strip() for line in lines if line.startswith("model name")), platform.machine()
+    )
+    print(f"{processor}; {describe(find_device())}; best precision {best_precision(find_device())}; ", end="")
+    print(f"bf16 matrix units (AMX): {torch.cpu._is_amx_tile_supported()}; torch {torch.__version__}")
+    for name in names:
+        with tempfile.TemporaryDirectory() as folder:
+            workbook.lay_out(Path(folder))
+            os.chdir(folder)
+            print(f"\n{name}", flush=True)
+            BENCHMARKS[name]()
+            os.chdir(workbook.TEMPLATE)

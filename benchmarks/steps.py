@@ -1,0 +1,145 @@
+"""The time of one training or inference step, at the paper's sizes."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from benchmarks.measure import gigabytes, isolated, seconds, show
+from srcaps_lib.config import load_settings
+from srcaps_lib.data.patches import Patches
+from srcaps_lib.hardware import best_precision, find_device, reusing_memory
+from srcaps_lib.losses import build_loss
+from srcaps_lib.models import build_model
+from srcaps_lib.models.cost import multiply_adds_per_pixel
+from srcaps_lib.models.plain import plain_srcaps
+from srcaps_lib.recipe import make_recipe
+from srcaps_lib.runs import Run
+from srcaps_lib.study import load_data
+from srcaps_lib.training.stepper import Stepper, make_fabric
+from srcaps_lib.upscale import upscale
+
+BATCH, PATCH, PAPER_STEPS = 4, 128, 100_000
+
+
+def _prepared(model: str, loss: str = "l1", **changes: object) -> tuple[Stepper, Patches]:
+    paper = {"size": "paper", "start": "random", "learning_rate": 1e-4, "patch_size": PATCH, "batch_size": BATCH}
+    settings = load_settings(**paper | {"device": "cpu", "compile": True} | changes)
+    images, device = load_data(settings).train, find_device(settings.device)
+    stepper = Stepper(make_recipe(settings, images, model, loss), 0, make_fabric(device, settings.precision))
+    patches = Patches(images, settings.patch_size, settings.batch_size, 0, device)
+    if settings.compile == "true" and (obstacle := stepper.compile(*patches.batch(0))):
+        print(f"  Not compiled: {obstacle}")
+    return stepper, patches
+
+
+def _tuned_step(model: str, changes: dict[str, object]) -> tuple[float, float]:
+    with reusing_memory():
+        stepper, patches = _prepared(model, **changes)
+        return seconds(lambda: stepper.step(0, *patches.batch(0)), repeats=5), gigabytes()
+
+
+def _ordinary_step(model: nn.Module, forward: Callable[[Tensor], Tensor], precision: str = "float32") -> float:
+    optimizer = torch.optim.Adam(model.parameters(), 1e-4)
+    lr, hr = torch.rand(BATCH, 3, PATCH // 4, PATCH // 4), torch.rand(BATCH, 3, PATCH, PATCH)
+
+    def step() -> None:
+        optimizer.zero_grad()
+        with torch.autocast("cpu", enabled=precision == "bf16"):
+            output = forward(lr)
+        nn.functional.l1_loss(output.float(), hr).backward()
+        optimizer.step()
+
+    return seconds(step)
+
+
+def _plain_step(iterations: int) -> tuple[float, float]:
+    model = build_model("srcaps", routing_iterations=iterations)
+    return _ordinary_step(model, partial(plain_srcaps, model)), gigabytes()
+
+
+def _floor(iterations: int) -> float:
+    """The step's convolution operations over the rate of a large bf16 matrix product."""
+    matrix = torch.randn(2048, 2048).bfloat16()
+    rate = len(matrix) ** 3 / seconds(lambda: matrix @ matrix, repeats=9)
+    cost = multiply_adds_per_pixel(build_model("srcaps", routing_iterations=iterations))
+    return 3 * cost * BATCH * (PATCH // 4) ** 2 / rate  # The backward pass costs two forward ones.
+
+
+def srcaps() -> None:
+    targets = {(3, "float32"): "1.5x", (3, "bf16"): "8x with AMX; 1/3 of the memory", (1, "bf16"): "12x with AMX"}
+    for iterations in (3, 1):
+        plain, plain_memory = isolated(_plain_step, iterations)
+        show(f"{iterations} iterations, plain float32", f"{plain:.2f} s, {plain_memory:.2f} GB")
+        for precision in (precision for count, precision in targets if count == iterations):
+            tuned, memory = isolated(_tuned_step, "srcaps", {"precision": precision, "routing_iterations": iterations})
+            figure = f"{tuned:.2f} s, {memory:.2f} GB: {plain / tuned:.1f}x, {memory / plain_memory:.2f}"
+            show(f"{iterations} iterations, tuned {precision}", figure, targets[iterations, precision])
+        floor = _floor(iterations)
+        show(f"{iterations} iterations, bf16 floor", f"{floor:.2f} s: tuned is {tuned / floor:.2f}x", "toward 1.5x")
+
+
+def _peer_times(name: str, image: Tensor) -> dict[tuple[str, str], float]:
+    from torchsr.models import edsr_baseline, rdn_b
+
+    peer, times = {"edsr": edsr_baseline, "rdn": rdn_b}[name](4), {}
+    for precision in ("float32", "bf16"):
+        times["training", precision] = _ordinary_step(peer, peer, precision)
+        with torch.no_grad(), torch.autocast("cpu", enabled=precision == "bf16"):
+            times["inference", precision] = seconds(lambda: peer(image[None]))
+    return times
+
+
+def peers() -> None:
+    image = torch.rand(3, 128, 128)
+    for name in ("edsr", "rdn"):
+        theirs, model, ours = isolated(_peer_times, name, image), build_model(name), {}
+        for precision in ("float32", "bf16"):
+            ours["training", precision] = isolated(_tuned_step, name, {"precision": precision})[0]
+            ours["inference", precision] = seconds(partial(upscale, model, image, precision=precision))
+        for task, target in (("training", "4x with AMX"), ("inference", "3x with AMX")):
+            mine, shipped = ours[task, "bf16"], theirs[task, "float32"]
+            show(f"{name} {task}, bf16 against torchsr as it ships", f"{mine:.3f} s: {shipped / mine:.1f}x", target)
+            ratios = (
+                f"{precision} {theirs[task, precision] / ours[task, precision]:.2f}x"
+                for precision in ("float32", "bf16")
+            )
+            show(f"{name} {task}, at equal precision", ", ".join(ratios), "1x")
+
+
+def overheads() -> None:
+    precision = best_precision(torch.device("cpu"))
+    with reusing_memory():
+        stepper, patches = _prepared("srcaps", precision=precision)
+        step, (_, hr) = seconds(lambda: stepper.step(0, *patches.batch(0))), patches.batch(0)
+        hr = hr / 255
+        sr = (hr + 0.02 * torch.randn_like(hr)).requires_grad_()
+        for name in ("adaptive", "three_ssim"):
+            cost = seconds(lambda loss=build_loss(name, PATCH): loss(sr, hr).backward(), repeats=9)  # noqa: B008
+            show(f"{name} loss, share of a paper-size step", f"{cost / step:.1%}", "10%")
+        # The smaller the network, the more loading and logging weigh, so this is the hard case.
+        quick = load_settings(precision=precision, compile=False)
+        stepper, patches = _prepared("srcaps", **quick.model_dump(exclude={"model", "loss"}) | {"device": "cpu"})
+        step = seconds(lambda: stepper.step(0, *patches.batch(0)), repeats=19)
+        run, rows = Run(quick.outputs), [{"step": 0, "loss": 0.0}] * 50
+        saving = seconds(lambda: (run.save_checkpoint(stepper.state_dict()), run.save_history(rows), run.log("step")))
+        extra = seconds(lambda: patches.batch(0), repeats=19) + saving * (quick.validations + 1) / quick.steps
+        show("loading, logging and checkpoints, share of a quick step", f"{extra / step:.1%}", "5%")
+
+
+def gpu(steps: int = 2000) -> None:
+    if not torch.cuda.is_available():
+        print("  No CUDA device.")
+        return
+    torch.backends.cudnn.benchmark = True
+    precision = best_precision(find_device("cuda"))
+    stepper, patches = _prepared("srcaps", "adaptive", device="cuda", precision=precision, batch_size=16)
+
+    def run() -> None:
+        for step in range(steps):
+            stepper.step(step, *patches.batch(step))
+        torch.cuda.synchronize()
+
+    minutes = seconds(run, repeats=1) * PAPER_STEPS / steps / 60
+    show(f"the paper's schedule, extrapolated from {steps} steps", f"{minutes:.1f} min", "30 min on an H100")
