@@ -2,6 +2,7 @@
 
 import math
 import os
+import secrets
 import site
 import tempfile
 from collections.abc import Callable, Iterator
@@ -23,6 +24,7 @@ from srcaps_lib.training.shipping import pack, unpack
 
 LOST_WORKER_RETRIES = 3
 _POLL_SECONDS = 2
+_TOKEN = secrets.token_hex(32)
 _LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
 
 
@@ -37,6 +39,9 @@ def private_ray_environment() -> Iterator[None]:
     with tempfile.TemporaryDirectory(prefix="srcaps-ray-home-") as home:
         # Without this file Ray asks the clouds' metadata addresses where it is, even with usage statistics off.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        # Ray keeps a process's first token for good, so every Ray that this process starts gets the same one.
+        Path(home, ".ray").mkdir()
+        Path(home, ".ray/auth_token").write_text(_TOKEN)
         with patch.dict(os.environ, _LOOPBACK_ONLY | {"HOME": home, "PYTHONUSERBASE": site.getuserbase()}):
             yield
 

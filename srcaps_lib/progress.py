@@ -31,6 +31,8 @@ class Progress:
             display(ipywidgets.HBox([self.bar, self.caption]))
 
     def update(self, task: Any, share: float, label: str) -> None:
+        if not self.worked and task not in self.shares:
+            self.began = time.monotonic()  # Start-up would make the first estimates far too long.
         self.worked += share - self.shares.get(task, share)
         self.shares[task] = share
         if time.monotonic() - self.shown >= self._interval():

@@ -51,6 +51,7 @@ class Search:
     data: Splits
     space: dict[str, Any]
     precision: str
+    outputs: Path  # Resolved here, because Tune runs each trial in a folder of its own.
 
     @property
     def objective(self) -> tuple[str, str]:
@@ -60,7 +61,7 @@ class Search:
     def folder(self) -> Path:
         images = self.data.validation.fingerprint
         identity = [self.recipe({}).folder_name, self.space, self.objective, images, self.settings.validations]
-        return self.settings.outputs / "searches" / files.digest(identity)
+        return self.outputs / "searches" / files.digest(identity)
 
     def recipe(self, values: dict[str, Any]) -> Recipe:
         settings = self.settings.changed(**values)
@@ -104,7 +105,8 @@ def plan_search(settings: Settings) -> Search:
     cluster.require_ray()
     space, data = read_space(settings), load_data(settings)
     base = make_recipe(settings, data.train, *training_choices(settings))
-    search = Search(settings, data, space, choose_precision(settings, [base], tuple(range(settings.seeds))))
+    precision = choose_precision(settings, [base], tuple(range(settings.seeds)))
+    search = Search(settings, data, space, precision, settings.outputs)
     protocol, metric = search.objective
     least_side = METRICS[metric].least_side + 2 * settings.scale * (protocol == "y")
     small = [e.name for e in data.validation.entries if min(e.lr_height, e.lr_width) * settings.scale < least_side]

@@ -1,10 +1,11 @@
-import os
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import psutil
 import torch
 from PIL import Image
 
@@ -91,9 +92,9 @@ def wait_for(condition, seconds=240):
 
 
 def lock_holder(folder):
-    """The process that has this run's lock file open (Linux)."""
-    lock = str((folder / ".lock").resolve())
-    for descriptor in Path("/proc").glob("[0-9]*/fd/*"):
-        if os.path.realpath(descriptor) == lock:
-            return int(descriptor.parts[2])
-    return None
+    """The one of this test's own processes that has the folder's lock file open."""
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            if str((folder / ".lock").resolve()) in (file.path for file in process.open_files()):
+                return process.pid
+    raise AssertionError(f"nothing holds {folder}")

@@ -55,7 +55,7 @@ def test_a_killed_search_resumes_stops_trials_early_and_its_winner_trains(small_
         *parameter_words(parameters | {"preset": "smoke"}),
     ]
     job = subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True)
-    first = wait_for(lambda: logs_with("step 40", "searches/*/runs"))[0]
+    first = wait_for(lambda: job.poll() or logs_with("step 40", "searches/*/runs"))[0]
     os.kill(lock_holder(first.parents[3]), signal.SIGKILL)
     assert job.wait(120) != 0
 

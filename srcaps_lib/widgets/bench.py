@@ -96,20 +96,20 @@ class Bench:
         for file in change.new:
             with tempfile.TemporaryDirectory() as folder:
                 path = Path(folder, "upload")
-                path.write_bytes(file.content)
+                path.write_bytes(file["content"])
                 try:
                     hr = read_image(path)
                 except DataError as error:
-                    self.message.value = str(error).replace(str(path), file.name)
+                    self.message.value = str(error).replace(str(path), file["name"])
                     continue
             if min(hr.shape[1:]) < _SMALLEST_UPLOAD_SIDE:
-                self.message.value = f"{file.name} must be at least {_SMALLEST_UPLOAD_SIDE} px on each side."
+                self.message.value = f"{file['name']} must be at least {_SMALLEST_UPLOAD_SIDE} px on each side."
                 continue
             top, left = (max(length - _LARGEST_UPLOAD_SIDE, 0) // 2 for length in hr.shape[1:])
             hr = crop_to_multiple(
                 hr[:, top : top + _LARGEST_UPLOAD_SIDE, left : left + _LARGEST_UPLOAD_SIDE], self.scale
             )
-            name = f"upload {len(self.pairs) + 1}: {file.name}"
+            name = f"upload {len(self.pairs) + 1}: {file['name']}"
             self.pairs[name] = partial(tuple, (downscale(hr, self.scale), hr.clone()))  # type: ignore[assignment]
             self.image.options, self.message.value = list(self.pairs), ""
             self.image.value = name
