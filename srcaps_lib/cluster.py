@@ -40,7 +40,8 @@ def private_ray_environment() -> Iterator[None]:
         # Without this file Ray asks the clouds' metadata addresses where it is, even with usage statistics off.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         # Ray keeps a process's first token for good, so every Ray that this process starts gets the same one.
-        Path(home, ".ray").mkdir()
+        Path(home, ".ray").mkdir(mode=0o700)
+        Path(home, ".ray/auth_token").touch(mode=0o600)
         Path(home, ".ray/auth_token").write_text(_TOKEN)
         with patch.dict(os.environ, _LOOPBACK_ONLY | {"HOME": home, "PYTHONUSERBASE": site.getuserbase()}):
             yield

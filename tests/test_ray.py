@@ -5,6 +5,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import psutil
 import pytest
 import yaml
 
@@ -77,7 +78,11 @@ def test_local_workers_get_registered_losses_and_ray_stops_afterwards(tiny, monk
 
     monkeypatch.setitem(LOSSES, "cubic", lambda sr, hr: (sr - hr).abs().pow(3).mean())
     home = os.environ["HOME"]
-    spread = run_study(plan_ablation(tiny(loss="cubic", workers=2)))
+    with cluster.connected(tiny(workers=2)):
+        spread = run_study(plan_ablation(tiny(loss="cubic", workers=2)))
+        assert ray.is_initialized()  # The study did not start this Ray, so it leaves it running.
+        listening = {found.laddr.ip for found in psutil.net_connections() if found.status == psutil.CONN_LISTEN}
+        assert listening and listening <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
     assert spread.scores.equals(run_study(plan_ablation(tiny(loss="cubic", output_dir="serial"))).scores)
     assert not ray.is_initialized() and os.environ["HOME"] == home
 
