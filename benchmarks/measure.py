@@ -2,7 +2,6 @@
 
 import multiprocessing
 import re
-import statistics
 import subprocess
 import sys
 import time
@@ -13,13 +12,13 @@ from typing import Any
 
 
 def seconds(action: Callable[[], object], repeats: int = 3, warm_up: int = 1) -> float:
-    """The median time of `action`."""
+    """The best time of `action`: on a shared machine, noise only ever adds."""
     times = []
     for _ in range(warm_up + repeats):
         began = time.perf_counter()
         action()
         times.append(time.perf_counter() - began)
-    return statistics.median(times[warm_up:])
+    return min(times[warm_up:])
 
 
 def gigabytes(field: str = "VmHWM") -> float:

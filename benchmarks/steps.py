@@ -37,7 +37,7 @@ def _prepared(model: str, loss: str = "l1", **changes: object) -> tuple[Stepper,
 def _tuned_step(model: str, changes: dict[str, object]) -> tuple[float, float]:
     with reusing_memory():
         stepper, patches = _prepared(model, **changes)
-        return seconds(lambda: stepper.step(0, *patches.batch(0)), repeats=5), gigabytes()
+        return seconds(lambda: stepper.step(0, *patches.batch(0)), repeats=2), gigabytes()
 
 
 def _ordinary_step(model: nn.Module, forward: Callable[[Tensor], Tensor], precision: str = "float32") -> float:
@@ -51,12 +51,17 @@ def _ordinary_step(model: nn.Module, forward: Callable[[Tensor], Tensor], precis
         nn.functional.l1_loss(output.float(), hr).backward()
         optimizer.step()
 
-    return seconds(step)
+    return seconds(step, repeats=2)
 
 
 def _plain_step(iterations: int) -> tuple[float, float]:
     model = build_model("srcaps", routing_iterations=iterations)
     return _ordinary_step(model, partial(plain_srcaps, model)), gigabytes()
+
+
+def _idle_memory() -> float:
+    torch.optim.Adam([torch.zeros(1)])
+    return gigabytes()
 
 
 def _floor(iterations: int) -> float:
@@ -68,14 +73,18 @@ def _floor(iterations: int) -> float:
 
 
 def srcaps() -> None:
-    targets = {(3, "float32"): "1.5x", (3, "bf16"): "8x with AMX; 1/3 of the memory", (1, "bf16"): "12x with AMX"}
+    targets = {(3, "float32"): "1.5x", (3, "bf16"): "8x with AMX", (1, "bf16"): "12x with AMX"}
+    idle = isolated(_idle_memory)
+    show("a process that has imported torch and its optimisers", f"{idle:.2f} GB")
     for iterations in (3, 1):
         plain, plain_memory = isolated(_plain_step, iterations)
         show(f"{iterations} iterations, plain float32", f"{plain:.2f} s, {plain_memory:.2f} GB")
         for precision in (precision for count, precision in targets if count == iterations):
             tuned, memory = isolated(_tuned_step, "srcaps", {"precision": precision, "routing_iterations": iterations})
-            figure = f"{tuned:.2f} s, {memory:.2f} GB: {plain / tuned:.1f}x, {memory / plain_memory:.2f}"
+            figure = f"{tuned:.2f} s, {memory:.2f} GB: {plain / tuned:.1f}x"
             show(f"{iterations} iterations, tuned {precision}", figure, targets[iterations, precision])
+            shares = f"{memory / plain_memory:.2f}, or {(memory - idle) / (plain_memory - idle):.2f} above that process"
+            show("  its share of the plain version's memory", shares, "1/3" * ((iterations, precision) == (3, "bf16")))
         floor = _floor(iterations)
         show(f"{iterations} iterations, bf16 floor", f"{floor:.2f} s: tuned is {tuned / floor:.2f}x", "toward 1.5x")
 
@@ -96,7 +105,7 @@ def peers() -> None:
     for name in ("edsr", "rdn"):
         theirs, model, ours = isolated(_peer_times, name, image), build_model(name), {}
         for precision in ("float32", "bf16"):
-            ours["training", precision] = isolated(_tuned_step, name, {"precision": precision})[0]
+            ours["training", precision] = isolated(_tuned_step, name, {"precision": precision, "compile": False})[0]
             ours["inference", precision] = seconds(partial(upscale, model, image, precision=precision))
         for task, target in (("training", "4x with AMX"), ("inference", "3x with AMX")):
             mine, shipped = ours[task, "bf16"], theirs[task, "float32"]

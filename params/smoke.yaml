@@ -8,4 +8,5 @@ learning_rate: 3.0e-4
 seeds: 2
 validations: 2
 validation_images: 1
+test_data: builtin_smoke
 trials: 6

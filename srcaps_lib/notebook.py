@@ -1,7 +1,6 @@
 """From a notebook's parameter cell to checked settings, and back to the user."""
 
 import ast
-import logging
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +25,6 @@ def read_settings(namespace: dict[str, Any]) -> Settings:
 
     The kernel's history shows which names the parameter cell declares and which papermill injected.
     """
-    logging.getLogger("lightning_fabric").setLevel(logging.WARNING)
     declared: list[str] = []
     injected: list[str] = []
     for cell in namespace["In"]:

@@ -1,5 +1,7 @@
 """SSIM as a map (Wang et al. 2004). Regions need the map, and losses need unclamped input; piq offers neither."""
 
+import cv2
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -13,6 +15,10 @@ def _local_means(maps: Tensor) -> Tensor:
     taps = torch.exp(
         -((torch.arange(WINDOW, device=maps.device, dtype=maps.dtype) - WINDOW // 2) ** 2) / (2 * _SIGMA**2)
     )
+    if maps.is_cpu and not maps.requires_grad:  # Scoring whole images, where OpenCV is ten times faster.
+        window, inside = (taps / taps.sum()).numpy(), slice(WINDOW // 2, -(WINDOW // 2))
+        blurred = (cv2.sepFilter2D(plane, -1, window, window)[inside, inside] for plane in maps[0].numpy())
+        return torch.from_numpy(np.stack(list(blurred)))[None]
     channels = maps.shape[1]
     kernel = (taps / taps.sum()).expand(channels, 1, 1, WINDOW)
     return functional.conv2d(functional.conv2d(maps, kernel, groups=channels), kernel.mT, groups=channels)

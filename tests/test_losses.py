@@ -70,7 +70,9 @@ def test_unsharp_against_scipy():
 
 
 def test_ssim_losses_against_scikit_image_and_piq():
-    sr, hr = (image.detach() for image in pair(176))
+    sr, hr = pair(176)
+    assert build_loss("ssim")(sr, hr).item() == pytest.approx(build_loss("ssim")(sr.detach(), hr).item(), abs=1e-6)
+    sr = sr.detach()
     options = {"gaussian_weights": True, "use_sample_covariance": False, "data_range": 1, "channel_axis": 0}
     assert 1 - build_loss("ssim")(sr, hr) == pytest.approx(
         structural_similarity(sr[0].numpy(), hr[0].numpy(), **options), abs=1e-5

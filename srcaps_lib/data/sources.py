@@ -12,6 +12,7 @@ BUILT_IN = {
     "builtin_train": ("astronaut.png", "brick.png", "coffee.png", "grass.png", "ihc.png", "retina.jpg", "text.png"),
     "builtin_validation": ("coins.png", "gravel.png"),
     "builtin_test": ("camera.png", "chelsea.png", "rocket.jpg"),
+    "builtin_smoke": ("chelsea.png",),
 }
 
 

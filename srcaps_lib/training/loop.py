@@ -3,10 +3,9 @@
 import math
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
-from lightning_fabric import Fabric
 from torch import Tensor
 
 from srcaps_lib.data.patches import Patches
@@ -21,6 +20,9 @@ from srcaps_lib.training.loggers import open_loggers
 from srcaps_lib.training.provenance import provenance
 from srcaps_lib.training.stepper import Stepper, make_fabric
 
+if TYPE_CHECKING:
+    from lightning_fabric import Fabric
+
 _HISTORY_ROWS = 50
 # Multiply-adds of a whole run's forward passes, from which compiling saves more time than it takes.
 _COMPILE_FROM = {"cpu": 1e13, "cuda": 1e14}
@@ -29,7 +31,7 @@ _COMPILE_FROM = {"cpu": 1e13, "cuda": 1e14}
 Observer = Callable[[int, list[dict[str, Any]]], None]
 
 
-def train(job: Job, observe: Observer | None = None, fabric: Fabric | None = None) -> None:
+def train(job: Job, observe: Observer | None = None, fabric: "Fabric | None" = None) -> None:
     """Train to the last step, from the checkpoint if there is one. The caller holds the run's lock."""
     fabric = fabric or make_fabric(find_device(job.settings.device), job.recipe.budget.precision)
     torch.backends.cudnn.benchmark = True
@@ -42,7 +44,7 @@ def checkpoint_interval(seconds_trained: float) -> float:
 
 
 class _Training:
-    def __init__(self, job: Job, fabric: Fabric) -> None:
+    def __init__(self, job: Job, fabric: "Fabric") -> None:
         self.job, self.run, self.fabric, self.budget = job, job.run, fabric, job.recipe.budget
         self.writes = fabric.is_global_zero
         self.stepper = Stepper(job.recipe, job.seed, fabric)

@@ -1,17 +1,20 @@
 """One optimisation step, on the fastest path that the hardware has."""
 
 import copy
-from typing import Any
+import logging
+from typing import TYPE_CHECKING, Any
 
 import torch
-from lightning_fabric import Fabric
-from lightning_fabric.plugins.environments import LightningEnvironment
 from torch import Tensor, nn
 
 from srcaps_lib.losses import WeightedSum, build_loss
+from srcaps_lib.models.capsules import CapsuleBlock
 from srcaps_lib.models.network import Network
 from srcaps_lib.optimizers import build_optimizer, rate_factor, takes_channels_last
 from srcaps_lib.recipe import Recipe
+
+if TYPE_CHECKING:
+    from lightning_fabric import Fabric
 
 _FABRIC_PRECISIONS: dict[str, Any] = {"float32": "32-true", "bf16": "bf16-mixed", "float16": "16-mixed"}
 
@@ -33,7 +36,12 @@ class Objective(nn.Module):
         return terms
 
 
-def make_fabric(device: torch.device, precision: str, devices: int = 1) -> Fabric:
+def make_fabric(device: torch.device, precision: str, devices: int = 1) -> "Fabric":
+    # Imported here because it takes seconds, and half of the notebooks never train.
+    from lightning_fabric import Fabric
+    from lightning_fabric.plugins.environments import LightningEnvironment
+
+    logging.getLogger("lightning_fabric").setLevel(logging.WARNING)  # It announces its precision for every run.
     first = device.index or 0
     return Fabric(
         accelerator=device.type,
@@ -47,7 +55,7 @@ def make_fabric(device: torch.device, precision: str, devices: int = 1) -> Fabri
 class Stepper:
     """A recipe's network, loss and optimiser, as `seed` starts them."""
 
-    def __init__(self, recipe: Recipe, seed: int, fabric: Fabric) -> None:
+    def __init__(self, recipe: Recipe, seed: int, fabric: "Fabric") -> None:
         self.budget, self.fabric = recipe.budget, fabric
         torch.manual_seed(seed)
         self.objective = Objective(recipe.build(), build_loss(recipe.loss, self.budget.patch_size))
@@ -71,9 +79,10 @@ class Stepper:
         # A study compiles the same code for many architectures, and past this limit torch silently stops compiling.
         torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 4096
         whole = self.fabric.device.type == "cuda" and self.fabric.world_size == 1
-        # Blocks share one graph, so compiling them costs as much as compiling one.
-        blocks = list(self.model.body) if isinstance(self.model, Network) else []
-        parts = [self.objective] if whole else [*blocks, *self.loss.learned.values()]
+        # Elsewhere only routing gains; plain convolutions get slower. Blocks share one graph, so all cost as one.
+        parts = [self.objective] if whole else [part for part in self.model.modules() if isinstance(part, CapsuleBlock)]
+        if not parts:
+            return "this network has no capsules, and only those gain from it here"
         before = copy.deepcopy(self.state_dict())
         try:
             for part in parts:
