@@ -14,7 +14,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator
 from torch import Tensor
 
 from srcaps_lib.metrics import METRICS
-from srcaps_lib.results import BICUBIC, CONTROL, Measure, Results
+from srcaps_lib.results import BICUBIC, Measure, Results
 
 _INK, _GREY = "#1d2530", "#8792a2"
 _VERDICT_COLOURS = {"better": "#1a7f4b", "worse": "#b8401f", "failed": "#b8401f"}
@@ -48,9 +48,9 @@ def _logarithmic(axes: Axes, which: str) -> None:
     axis.set_minor_formatter("")
 
 
-def _palette(names: list[str]) -> dict[str, object]:
-    others = [name for name in names if name != CONTROL]
-    return {CONTROL: _INK} | dict(zip(others, sns.color_palette("colorblind", len(others)), strict=True))
+def _palette(names: list[str], control: str) -> dict[str, object]:
+    others = [name for name in names if name != control]
+    return {control: _INK} | dict(zip(others, sns.color_palette("colorblind", max(len(others), 1)), strict=False))
 
 
 def _short(name: str) -> str:
@@ -81,12 +81,14 @@ def forest(results: Results, measure: Measure, title: str) -> Figure:
     return _figure(axes)
 
 
-def curves(history: pd.DataFrame, column: str, title: str, label: str, log: bool = False) -> Figure:
+def curves(history: pd.DataFrame, column: str, title: str, label: str, control: str = "", log: bool = False) -> Figure:
     """`column` by step for each arm: the mean over seeds, in a band from the lowest seed to the highest."""
     history = history.dropna(subset=column)
     arms = list(history.arm.unique())
     with _axes(title) as axes:
-        sns.lineplot(history, x="step", y=column, hue="arm", palette=_palette(arms), errorbar=("pi", 100), ax=axes)
+        sns.lineplot(
+            history, x="step", y=column, hue="arm", palette=_palette(arms, control), errorbar=("pi", 100), ax=axes
+        )
         axes.set(xlabel="Step", ylabel=label)
         if log:
             _logarithmic(axes, "y")
@@ -120,7 +122,7 @@ def quality_against_cost(table: pd.DataFrame, cost: str, quality: str) -> Figure
     """`table` has a row per arm, with its model and the two columns."""
     with _axes(f"Quality against {cost[0].lower()}{cost[1:]}") as axes:
         sns.scatterplot(table, x=cost, y=quality, hue="model", style="model", palette="colorblind", s=70, ax=axes)
-        axes.set_xlim(left=0)
+        axes.set_xlim(0, 1.08 * table[cost].max())
     return _figure(axes)
 
 

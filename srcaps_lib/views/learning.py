@@ -3,7 +3,7 @@
 from srcaps_lib import figures
 from srcaps_lib.losses.adaptive import AdaptiveLoss
 from srcaps_lib.report.html import Section, blocks, join, plots, section
-from srcaps_lib.results import BICUBIC, CONTROL, Results
+from srcaps_lib.results import BICUBIC, Results
 
 _ARMS_PER_PLOT = 5
 
@@ -11,13 +11,13 @@ _ARMS_PER_PLOT = 5
 def learning_curves(results: Results) -> Section | None:
     if "validation_psnr" not in results.history:
         return None
-    charts = []
+    charts, shared = [], max(results.arms, key=list(results.controls.values()).count)
     # A reused run keeps the curve of the validation set that it was trained with.
     for name, history in results.history.dropna(subset="validation_psnr").groupby("validation_data"):
-        others = [arm for arm in history.arm.unique() if arm != CONTROL]
+        others = [arm for arm in history.arm.unique() if arm != shared]
         for first in range(0, max(len(others), 1), _ARMS_PER_PLOT):
-            shown = history[history.arm.isin([CONTROL, *others[first : first + _ARMS_PER_PLOT]])]
-            charts.append(figures.curves(shown, "validation_psnr", f"Validation: {name}", "PSNR (Y), dB"))
+            shown = history[history.arm.isin([shared, *others[first : first + _ARMS_PER_PLOT]])]
+            charts.append(figures.curves(shown, "validation_psnr", f"Validation: {name}", "PSNR (Y), dB", shared))
         pairs = [(arm, control) for arm, control in results.controls.items() if control != BICUBIC]
         wide = history.pivot(index=["seed", "step"], columns="arm", values="validation_psnr")
         gaps = {arm: wide[arm] - wide[control] for arm, control in pairs if {arm, control} <= set(wide.columns)}
@@ -45,7 +45,7 @@ def adaptive_parameters(results: Results) -> Section | None:
     history = results.history.dropna(subset="alpha")
     charts = [
         figures.curves(history, "alpha", "Median alpha", "alpha (2 is L2, 1 is a smooth L1)"),
-        figures.curves(history, "scale", "Median scale", "scale", log=True),
+        figures.curves(history, "scale", "Median scale", "scale", log=history.scale.min() < 0.2),
     ]
     maps = []
     arm = history.arm.iloc[0]

@@ -70,6 +70,7 @@ def metric_agreement(results: Results) -> Section | None:
     table = scores.pivot(index=["image", "arm", "seed"], columns=["protocol", "metric"], values="value")
     if len(table) < 3 * scores.image.nunique():
         return section("Agreement between metrics", blocks.caption("This needs at least three runs."))
+    table = table.dropna(axis=1, how="all")
     table = table * [1 if METRICS[metric].higher_is_better else -1 for _, metric in table.columns]
     table.columns = [f"{METRICS[metric].label} ({protocol.upper()})" for protocol, metric in table.columns]
     # Ranks within each image, or easy images against hard ones would make all metrics seem to agree.
