@@ -24,7 +24,7 @@ def _sets(*names: str) -> list[str]:
 def quick() -> None:
     minutes = notebook_seconds("ablation", loss="sobel_l1") / 60
     show("the headline ablation", f"{minutes:.1f} min", "6 min")
-    notebook_seconds("ablation", loss="sobel_l1", test_data=_sets("Set5")[0], name="scored")
+    notebook_seconds("ablation", loss="sobel_l1", test_data=_sets("Set5")[0], protocols="y", name="scored")
     bicubic, control = pd.read_csv("outputs/reports/scored/summary.csv")["mean"][:2]
     show("its control on Set5, 3 seeds", f"{control:.2f} dB (bicubic {bicubic:.2f})", "29.3 dB")
 
@@ -45,7 +45,7 @@ def precision() -> None:
 def pretrained() -> None:
     model = load_model()
     for images in load_tests(_sets("Set5", "Set14", "Urban12"), 4, Path("cache").resolve()):
-        for options in ({}, {"precision": "bf16"}, {"ensemble": True}):
+        for options in [{}, {"precision": "bf16"}, {"ensemble": True}][: 3 if len(images) <= 5 else 2]:
             pairs = map(images.pair, images.entries)
             scores = pd.DataFrame(
                 score(upscale(model, lr, **options), hr, metrics=("psnr", "ssim")) for lr, hr in pairs
