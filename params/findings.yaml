@@ -1,6 +1,7 @@
 # The budget and data of docs/findings.md. Add a study: -f params/studies/padding.yaml -f params/findings.yaml
 preset: quick
 seeds: 6
+steps: 600
 patch_size: 48
 train_data: data/T91,data/BSDS200
 exclude: 302003.jpg  # Set5's woman, at a larger size.
@@ -9,3 +10,4 @@ validations: 2
 test_data: data/Set14,data/Set5,data/Urban12
 protocols: "y"
 precision: bf16
+compile: true  # One compilation serves nearly all arms.

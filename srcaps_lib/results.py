@@ -138,4 +138,4 @@ class Results:
 
 def gather_scores(tables: list[ArmScores]) -> pd.DataFrame:
     labelled = [table.assign(arm=arm, seed=seed)[SCORE_COLUMNS] for arm, seed, table in tables]
-    return pd.concat(labelled, ignore_index=True).astype({"seed": "Int64", "value": float})
+    return pd.concat(labelled, ignore_index=True).astype({"seed": "Int64", "value": float}).infer_objects()

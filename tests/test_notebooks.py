@@ -51,7 +51,8 @@ def test_help_describes_every_parameter_and_outputs_are_stripped(path):
 
 def test_the_headline_command_headless_then_in_a_terminal(book):
     # The default preset is made short, so that the commands can stay exactly as the README has them.
-    Path("params/quick.yaml").write_text(Path("params/smoke.yaml").read_text().replace("smoke", "quick"))
+    smoke = Path("params/smoke.yaml").read_text()
+    Path("params/quick.yaml").write_text(smoke.replace("preset: smoke", "preset: quick"))
     source = Path("notebooks/ablation.ipynb").read_bytes()
     with Path("run.ipynb").open("w") as stdout:
         command = [PAPERMILL, "notebooks/ablation.ipynb", "-p", "loss", "sobel_l1"]

@@ -32,9 +32,8 @@ def test_the_maths_has_not_changed(tiny):
 
 
 def test_training_improves_on_its_start(tiny):
-    run = train_one(
-        tiny(steps=100, learning_rate=3e-3, train_data="builtin_train", validation_data="builtin_validation")
-    )
+    budget = {"size": "small", "steps": 80, "batch_size": 8, "patch_size": 48, "learning_rate": 1e-3}
+    run = train_one(tiny(train_data="builtin_train", validation_data="builtin_validation", **budget))
     curve = run.history.validation_psnr.dropna()
     assert curve.iloc[-1] > curve.iloc[0] + 0.05
     names = "config.json provenance.json history.csv train.log last.ckpt weights.safetensors scores.csv done.json"
