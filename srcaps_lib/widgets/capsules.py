@@ -29,7 +29,9 @@ def capsule_panel(bench: Bench) -> Panel:
         for number, inside in enumerate(found, start=1):
             length = inside.lengths[capsule.value - 1, rows, columns]
             detail = f"{length.min():.2f} to {length.max():.2f}"
-            lengths.append((image_source(coloured(length, "viridis")), f"Block {number}", detail))
+            # Trained lengths lie close together, so on a scale from 0 to 1 every block would look flat.
+            stretched = (length - length.min()) / (length.max() - length.min()).clamp(min=1e-6)
+            lengths.append((image_source(coloured(stretched, "viridis")), f"Block {number}", detail))
         chosen = found[block.value - 1]
         coupling = chosen.couplings[:, :, capsule.value - 1, rows, columns].mean(1)
         shift = coupling - coupling[0]
@@ -48,6 +50,7 @@ def capsule_panel(bench: Bench) -> Panel:
         return join(
             blocks.heading(f"{method}: length of capsule {capsule.value} in each block's last layer"),
             blocks.gallery(lengths),
+            blocks.caption("Colours span each picture's own range, from purple (shortest) to yellow."),
             blocks.heading(f"Coupling to that capsule in block {block.value}"),
             blocks.gallery(steps),
             blocks.caption(text),
