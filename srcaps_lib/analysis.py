@@ -20,21 +20,30 @@ from srcaps_lib.study import run_method
 
 
 def read_groups(settings: Settings) -> tuple[list[Results], list[str]]:
-    """One Results per budget, training data and test set, largest first; and a note for each run left out."""
+    """One Results per budget, training data and test set, largest first; and a note for each run without scores."""
     by_budget: dict[str, list[tuple[Run, pd.DataFrame]]] = defaultdict(list)
-    notes = []
+    notes, (protocol, _) = [], settings.primary
     for run in Run.all_in(settings.outputs):
         try:
             budget, scores = run.config.recipe.budget, read_scores(run.folder)
-            if run.divergence or (run.is_done and len(scores)):
+            run.check_records()
+            if run.divergence or (run.is_done and protocol in set(scores.protocol)):
                 by_budget[digest(budget.model_dump())].append((run, scores))
+            elif run.is_done:
+                notes.append(f"{run.name} has no {protocol} scores. Repeat its command with that in `protocols`.")
             else:
-                notes.append(f"{run.folder.parent.name}/{run.folder.name} is not finished and scored yet.")
+                notes.append(f"{run.name} is not finished yet.")
         except StorageError as error:
             notes.append(str(error))
     cached = {scores_fingerprint(images): images for images in _cached_sets(settings.cache_folder)}
     bicubic = read_scores(bicubic_folder(settings.outputs))
     groups = [group for members in by_budget.values() for group in _by_test_set(members, bicubic, cached, settings)]
+    notes += [
+        f"{run.name} diverged. {run.divergence}"
+        for members in by_budget.values()
+        for run, _ in members
+        if run.divergence
+    ]
     return sorted(groups, key=lambda group: -sum(map(len, group.runs.values()))), notes
 
 
@@ -64,7 +73,7 @@ def _controls(recipes: dict[str, Recipe], control_loss: str) -> dict[str, str]:
     }
     uses = Counter(controls.values())
     ranked = sorted(plain, key=lambda arm: (recipes[arm].model != "srcaps", -uses[arm]))
-    return controls | dict.fromkeys(ranked[1:], ranked[0])
+    return controls | dict.fromkeys(ranked[1:], ranked[0]) if ranked else {}
 
 
 def _by_test_set(

@@ -104,11 +104,12 @@ def open_methods(name: str, settings: Settings, tests: tuple[ImageSet, ...]) -> 
 
 def arm_names(methods: tuple[str, ...]) -> list[str]:
     """The shortest endings of the paths that tell them apart. Whole paths would name the user in a shared report."""
-    parts = [
-        (name.lower(),) if name.lower() in (BICUBIC, PRETRAINED) else workbook.resolve(name).parts for name in methods
+    paths = [
+        Path(name.lower()) if name.lower() in (BICUBIC, PRETRAINED) else workbook.as_named(name) for name in methods
     ]
-    if len(set(parts)) < len(parts):
+    if len(set(paths)) < len(paths):
         raise SettingsError("methods names one method twice.")
+    parts = list(map(workbook.parts_below_home, paths))
 
     def ending(path: tuple[str, ...]) -> str:
         length = 2 if path[-1].startswith("seed-") else 1
@@ -116,7 +117,8 @@ def arm_names(methods: tuple[str, ...]) -> list[str]:
             length += 1
         return "/".join(path[-length:])
 
-    return [ending(path) for path in parts]
+    names = list(map(ending, parts))
+    return [name + f" ({number})" * (names.count(name) > 1) for number, name in enumerate(names, start=1)]
 
 
 def compare_methods(settings: Settings) -> Results:
@@ -134,6 +136,8 @@ def compare_methods(settings: Settings) -> Results:
             progress.finish(len(tables), f"{arm} on {images.name}: scored")
             tables.append((arm, run.config.seed if run and len(methods) > 1 else None, scores))
     first, *others = opened
+    trained = {arm: run.config for arm, ((run, _), *_) in opened.items() if run}
+    notes = [f"{arm} was trained on {run.train_data}: {run.recipe.budget}." for arm, run in trained.items()]
     return Results(
         scores=gather_scores(tables),
         arms=list(opened),
@@ -141,4 +145,5 @@ def compare_methods(settings: Settings) -> Results:
         primary=(tests[0].name, *settings.primary),
         methods={arm: methods[0][1] for arm, methods in opened.items()},
         tests=tests,
+        notes=[*notes, *(f"Tested on {images}." for images in tests)],
     )

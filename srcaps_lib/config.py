@@ -76,6 +76,8 @@ def _scale(value: Any) -> int:
 def _folder_name(name: str) -> str:
     if not re.fullmatch(r"[^./\\\x00-\x1f][^/\\\x00-\x1f]*", name) or len(name.encode()) > 200:
         raise ValueError("it must be one folder's name: at most 200 bytes, with no slash and no leading dot")
+    if name.lower() == "index.html":
+        raise ValueError("the list of reports has that name")
     return name
 
 
@@ -178,6 +180,8 @@ class Settings(BaseModel):
             raise SettingsError(f"batch_size {self.batch_size} cannot be split evenly over {self.devices} devices.")
         if self.devices > 1 and self.uses_ray:
             raise SettingsError("Use devices (one run on several devices) or workers (several runs at once), not both.")
+        if "lr" in self.optimizer_options:
+            raise SettingsError("The rate is the parameter learning_rate, not lr in optimizer_options.")
         _ = self.primary, find_metric(self.objective, tuple(PROTOCOLS))
         return self
 

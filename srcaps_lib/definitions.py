@@ -1,10 +1,13 @@
 """Fingerprints of losses and models that users register, so that editing one does not reuse its old runs."""
 
 import dis
+import importlib
 import inspect
+import sysconfig
+from contextlib import suppress
 from functools import partial
 from pathlib import PurePath
-from types import CodeType
+from types import CodeType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -13,6 +16,7 @@ from torch import Tensor, dtype, nn
 from srcaps_lib.files import digest
 
 _LIBRARIES = ("srcaps_lib", "torch", "kornia", "piq", "numpy", "builtins", "typing", "abc", "functools", "math")
+_INSTALLED = tuple(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib"))
 
 
 def _in_library(definition: Any) -> bool:
@@ -63,13 +67,29 @@ def _parts(definition: Any) -> Any:
     if inspect.isclass(definition):
         members = vars(definition).items()
         return [definition.__bases__, {k: v for k, v in sorted(members) if callable(v) or not k.startswith("__")}]
-    used = {
-        name: definition.__globals__[name] for name in _names(definition.__code__) if name in definition.__globals__
-    }
+    code, namespace = definition.__code__, definition.__globals__
+    used = {name: namespace[name] for name in _names(code, "LOAD_GLOBAL") if name in namespace}
     enclosed = [cell.cell_contents for cell in definition.__closure__ or ()]
-    return [definition.__code__, definition.__defaults__, definition.__kwdefaults__, used, enclosed]
+    modules = [value for value in (*used.values(), *enclosed) if inspect.ismodule(value)]
+    for name in _names(code, "IMPORT_NAME"):
+        with suppress(ImportError, ValueError):  # An optional or a relative import.
+            modules.append(importlib.import_module(name))
+    reached = _members(modules, _names(code, "LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM"))
+    return [code, definition.__defaults__, definition.__kwdefaults__, used, enclosed, reached]
 
 
-def _names(code: CodeType) -> list[str]:
-    own = [step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"]
-    return own + [name for inner in code.co_consts if isinstance(inner, CodeType) for name in _names(inner)]
+def _members(modules: list[ModuleType], names: list[str]) -> list[Any]:
+    """What `names` stand for in the user's own modules, as `edge` does in `my_losses.edge(sr, hr)`."""
+    members: list[Any] = []
+    for module in modules:  # The list grows as submodules are found.
+        place = str(getattr(module, "__file__", None) or next(iter(getattr(module, "__path__", ())), ""))
+        if place and not place.startswith(_INSTALLED) and module.__name__.split(".")[0] not in _LIBRARIES:
+            members += [vars(module)[name] for name in names if name in vars(module)]
+            modules += [member for member in members if inspect.ismodule(member) and member not in modules]
+    return members
+
+
+def _names(code: CodeType, *operations: str) -> list[str]:
+    own = [step.argval for step in dis.get_instructions(code) if step.opname in operations]
+    nested = (inner for inner in code.co_consts if isinstance(inner, CodeType))
+    return own + [name for inner in nested for name in _names(inner, *operations)]

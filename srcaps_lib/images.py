@@ -33,6 +33,7 @@ class Photo:
 
     pixels: NDArray[Any]
     colour_profile: bytes | None = None
+    has_more_pages: bool = False  # Only a file's first page or frame is read.
 
     @property
     def is_grey(self) -> bool:
@@ -56,8 +57,8 @@ def read_photo(path: str | os.PathLike[str]) -> Photo:
                 page = tiff.pages.first
                 if page.imagewidth * page.imagelength > MAX_PIXELS:
                     raise DataError(too_large)
-                if page.dtype == np.uint16 and page.photometric in (1, 2) and 1 < page.samplesperpixel <= 4:
-                    return _read_deep_tiff(page)
+                if page.dtype == np.uint16 and page.photometric in (0, 1, 2) and page.samplesperpixel <= 4:
+                    return _read_deep_tiff(page, has_more_pages=len(tiff.pages) > 1)
         with Image.open(path, formats=_FORMATS) as file:
             if file.width * file.height > MAX_PIXELS:
                 raise DataError(too_large)
@@ -90,13 +91,22 @@ def _decode(file: Any, path: Path) -> Photo:
         colour = "L" if file.mode in ("1", "L", "LA") else "RGB"
         pixels = np.asarray(file.convert(colour + "A" * file.has_transparency_data))
     # Pillow turns a TIFF upright as it loads, and then drops the tag.
-    return Photo(_upright(np.atleast_3d(pixels), file.getexif().get(ExifTags.Base.Orientation)), profile)
+    pixels = _upright(np.atleast_3d(pixels), file.getexif().get(ExifTags.Base.Orientation))
+    return Photo(pixels, profile, file.format != "MPO" and getattr(file, "is_animated", False))
 
 
-def _read_deep_tiff(page: Any) -> Photo:
-    pixels = page.asarray()
+def _read_deep_tiff(page: Any, has_more_pages: bool) -> Photo:
+    pixels = np.atleast_3d(page.asarray())
     pixels = np.moveaxis(pixels, 0, 2) if page.axes.startswith("S") else pixels
-    return Photo(_upright(pixels, page.tags.valueof("Orientation")), page.tags.valueof("InterColorProfile"))
+    colours = 3 if page.photometric == tifffile.PHOTOMETRIC.RGB else 1
+    pixels = pixels[..., : colours + (page.extrasamples[:1] != (tifffile.EXTRASAMPLE.UNSPECIFIED,))]
+    if page.extrasamples[:1] == (tifffile.EXTRASAMPLE.ASSOCALPHA,):
+        opacity = pixels[..., colours:].clip(min=1) / np.float32(65535)
+        pixels[..., :colours] = (pixels[..., :colours] / opacity).round().clip(max=65535)
+    if page.photometric == tifffile.PHOTOMETRIC.MINISWHITE:
+        pixels[..., 0] = 65535 - pixels[..., 0]
+    pixels = _upright(pixels, page.tags.valueof("Orientation"))
+    return Photo(pixels, page.tags.valueof("InterColorProfile"), has_more_pages)
 
 
 def _upright(pixels: NDArray[Any], orientation: Any) -> NDArray[Any]:

@@ -9,6 +9,7 @@ from srcaps_lib.config import Settings, load_settings, preset_values
 from srcaps_lib.errors import SettingsError, unknown
 
 _INJECTED_HEADING = "# Parameters\n"  # How papermill's cell begins.
+_SHIPPED_PRESETS = ("smoke", "quick", "standard", "paper")
 
 
 def _assigned(cell: str) -> list[str]:
@@ -41,8 +42,9 @@ def read_settings(namespace: dict[str, Any]) -> Settings:
 
     values = {name: namespace[name] for name in (*declared, *injected)}
     # A preset's file also sets what only other notebooks use, and `-f` injects all of it.
-    preset = preset_values(str(values["preset"] or Settings.model_fields["preset"].default))
-    if unused := [name for name in injected if name not in declared and values[name] != preset.get(name)]:
+    presets = [preset_values(str(name)) for name in (*_SHIPPED_PRESETS, values["preset"]) if name]
+    foreign = (name for name in injected if name not in declared)
+    if unused := [name for name in foreign if all(values[name] != preset.get(name) for preset in presets)]:
         raise SettingsError(
             "\n".join(f"This notebook has no {name}. {unknown('parameter', name, declared)}" for name in unused)
         )

@@ -19,8 +19,8 @@ from srcaps_lib import workbook
 from srcaps_lib.config import Settings
 from srcaps_lib.data.layouts import image_files, name_key
 from srcaps_lib.data.sources import built_in_photo
-from srcaps_lib.errors import DataError, SettingsError
-from srcaps_lib.files import write_file
+from srcaps_lib.errors import DataError, SettingsError, StorageError
+from srcaps_lib.files import storage_errors, write_file
 from srcaps_lib.images import IMAGE_SUFFIXES, Photo, bicubic, read_photo, to_pixels, to_tensor
 from srcaps_lib.progress import Progress
 from srcaps_lib.upscale import ApproximateTilingWarning, upscale
@@ -127,10 +127,13 @@ def enlarge_files(model: nn.Module, sources: list[Path], settings: Settings) -> 
                 photo = read_photo(source)
                 enlarged = enlarge_photo(model, photo, settings.ensemble, show)
             note = " ".join(str(w.message) for w in caught or () if w.category is ApproximateTilingWarning)
+            note += " Only its first page or frame was enlarged." * photo.has_more_pages
             preview = _preview(photo, enlarged, scale) if len(results) < _PREVIEWS else None
-            results.append(Enlargement(source, _save_new(stem, *encode_photo(enlarged), taken), note, preview))
+            with storage_errors(stem):
+                output = _save_new(stem, *encode_photo(enlarged), taken)
+            results.append(Enlargement(source, output, note.strip(), preview))
             del enlarged
-        except DataError as error:
+        except (DataError, StorageError) as error:
             results.append(Enlargement(source, note=str(error)))
         progress.finish(source, f"{source.name}: {'done' if results[-1].output else results[-1].note}")
     return results

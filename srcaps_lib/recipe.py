@@ -71,7 +71,10 @@ def make_recipe(settings: Settings, train: ImageSet, model: str, loss: str, vari
     definitions = {name: code for name, entry in entries.items() if (code := fingerprint(entry))}
     if loss_terms(loss) != {loss: 1}:  # A named sum can be edited too.
         definitions["terms"] = digest(loss_terms(loss))
-    options = model_options(model, settings.size, **settings.model_overrides)
+    # An option goes to the models that have it, and is refused only if none has.
+    elsewhere = {name for other in settings.model for name in model_options(other)} - model_options(model).keys()
+    overrides = {name: value for name, value in settings.model_overrides.items() if name not in elsewhere}
+    options = model_options(model, settings.size, **overrides)
     return Recipe(
         model=model,
         # Other defaults, such as an activation's class, cannot be stored; the fingerprint covers them.

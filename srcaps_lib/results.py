@@ -28,7 +28,7 @@ class Failure:
 
 @dataclass(eq=False)
 class Results:
-    scores: pd.DataFrame  # SCORE_COLUMNS. An arm that is not trained, such as bicubic, has no seed.
+    scores: pd.DataFrame  # SCORE_COLUMNS. Bicubic, a lone network and a folder of images have no seed.
     arms: list[str]
     controls: dict[str, str]  # What each arm is compared with.
     primary: Measure  # The one that verdicts are about.
@@ -53,11 +53,15 @@ class Results:
 
     def differences(self, arm: str, measure: Measure | None = None) -> pd.Series:
         """Per seed that both have, the mean over images of the arm's score less its control's."""
-        ours, theirs = self.image_scores(arm, measure), self.image_scores(self.controls[arm], measure)
-        if list(theirs.columns) == [-1]:  # An untrained control is the same for every seed.
+        control = self.controls[arm]
+        ours, theirs = self.image_scores(arm, measure), self.image_scores(control, measure)
+        if control == BICUBIC and len(theirs.columns):  # Bicubic is the same for every seed.
             return ours.sub(theirs[-1], axis=0).mean()
-        if list(ours.columns) == [-1]:
+        if arm == BICUBIC and len(ours.columns):
             return theirs.rsub(ours[-1], axis=0).mean()
+        if -1 in ours.columns or -1 in theirs.columns:
+            # One network's luck in training is unknown, however many seeds the other side has.
+            return pd.Series([(ours.mean(axis=1) - theirs.mean(axis=1)).mean()])
         return (ours - theirs)[ours.columns.intersection(theirs.columns)].mean()
 
     @property

@@ -94,8 +94,19 @@ class Run:
     @classmethod
     def at(cls, folder: Path) -> list["Run"]:
         """The run in `folder`, or each seed's if it is the folder above them."""
-        configs = [*folder.glob("config.json"), *folder.glob("seed-*/config.json")]
-        return sorted((cls(path.parent) for path in configs), key=lambda run: run.config.seed)
+        found = (cls(path) for path in sorted([folder, *folder.glob("seed-*")], reverse=True))
+        # Other tools leave a config.json too, and a copied folder is not a second seed.
+        own_files = "provenance.json", "done.json"
+        by_seed = {
+            run.config.seed: run
+            for run in found
+            if run.is_started and any((run.folder / name).exists() for name in own_files)
+        }
+        return [by_seed[seed] for seed in sorted(by_seed)]
+
+    @property
+    def name(self) -> str:
+        return f"{self.folder.parent.name}/{self.folder.name}"
 
     @property
     def is_started(self) -> bool:
@@ -137,6 +148,10 @@ class Run:
         path = self.folder / "history.csv"
         table = files.read_csv(path, ["validation_data"]) if path.exists() else pd.DataFrame({"step": []})
         return table.astype({"step": int})
+
+    def check_records(self) -> None:
+        """Raises if a file that reports read is damaged."""
+        _ = self.history, self.provenance, self.is_done and self.training_seconds
 
     def begin(self, config: RunConfig, provenance: dict[str, Any]) -> None:
         files.write_json(self.folder / "provenance.json", provenance)
@@ -186,8 +201,10 @@ class Run:
         record = {"training_seconds": round(seconds, 2), "weights_sha256": hashlib.sha256(content).hexdigest()}
         files.write_json(self.folder / "done.json", record)
 
-    def load_model(self) -> nn.Module:
-        recipe, path = self.config.recipe, self.folder / "weights.safetensors"
+    def read_weights(self) -> bytes:
+        path = self.folder / "weights.safetensors"
+        if self.divergence:
+            raise StorageError(f"{self.folder} diverged, so it has no weights. {self.divergence}")
         if not self.is_done:
             raise StorageError(f"{self.folder} has not finished training. Repeat its command to resume it.")
         content = path.read_bytes() if path.exists() else b""
@@ -195,10 +212,14 @@ class Run:
             raise StorageError(
                 f"{path} is missing or damaged. Delete done.json beside it and repeat the run's command."
             )
+        return content
+
+    def load_model(self) -> nn.Module:
+        recipe, content = self.config.recipe, self.read_weights()
         with torch.random.fork_rng(devices=[]):
             model = recipe.build()
         try:
             model.load_state_dict(safetensors.torch.load(content))
         except RuntimeError as error:
-            raise StorageError(f"{path} does not fit the model now registered as {recipe.model!r}.") from error
+            raise StorageError(f"{self.folder} does not fit the model now registered as {recipe.model!r}.") from error
         return model.eval()

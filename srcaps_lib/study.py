@@ -17,6 +17,7 @@ from srcaps_lib.data.splits import Splits, load_splits
 from srcaps_lib.errors import SettingsError, StorageError, TrainingError, WorkbookError
 from srcaps_lib.evaluate import Method, network_method, stored_scores
 from srcaps_lib.hardware import DTYPES, best_precision, find_device
+from srcaps_lib.metrics import METRICS, missing_reason
 from srcaps_lib.models.srcnn import Bicubic
 from srcaps_lib.progress import Progress
 from srcaps_lib.recipe import Recipe
@@ -92,6 +93,7 @@ def plan(
 ) -> Study:
     """Refuses whatever would fail later, and gives all arms one precision."""
     check_loggers(settings.loggers)
+    _check_primary(settings, data.tests[0])
     if settings.devices > 1:
         device = find_device(settings.device)
         present = {"cuda": torch.cuda.device_count() - (device.index or 0), "cpu": settings.devices}.get(device.type, 1)
@@ -105,6 +107,13 @@ def plan(
             f"{settings.optimizer} cannot use float16's loss scaling. Set precision to float32 or bf16."
         )
     return Study(settings, data, {arm: r.with_precision(precision) for arm, r in recipes.items()}, controls, seeds)
+
+
+def _check_primary(settings: Settings, images: ImageSet) -> None:
+    protocol, metric = settings.primary
+    side = max(min(entry.lr_height, entry.lr_width) - 2 * (protocol == "y") for entry in images.entries) * images.scale
+    if side < METRICS[metric].least_side:
+        raise SettingsError(f"primary_metric {metric} fits no image of {images.name}: {missing_reason(metric)}.")
 
 
 def choose_precision(settings: Settings, recipes: list[Recipe], seeds: tuple[int, ...]) -> str:
@@ -134,6 +143,8 @@ def complete(job: Job, observe: Observer | None = None, wait: bool = True) -> Ou
                 return reason
             if not run.is_done:
                 (train_on_devices if job.settings.devices > 1 else train)(job, observe)
+            run.check_records()  # Found here, damage costs this arm; found by a view, it would cost the report.
+            run.read_weights()
             load = cache(lambda: run.load_model().to(find_device(job.settings.device)))
             return stored_scores(run.folder, load, job.data.tests, job.settings.protocols)
         except Exception as error:
@@ -196,19 +207,23 @@ def run_method(run: runs.Run, device: str) -> Method:
 def _collect(study: Study, outcomes: dict[tuple[str, int], Outcome], tables: list[ArmScores]) -> Results:
     settings, jobs = study.settings, study.jobs
     methods, failures = {BICUBIC: network_method(Bicubic(settings.scale))}, []
+    shown: dict[str, list[runs.Run]] = {arm: [] for arm in study.recipes}
     for (arm, seed), outcome in outcomes.items():
+        run = jobs[arm, seed].run
         if isinstance(outcome, str):
             failures.append(Failure(arm, seed, outcome))
+            shown[arm] += [run] * (not run.is_done)  # A finished run that failed has damaged files.
         else:
+            shown[arm].append(run)
             tables.append((arm, seed, outcome))
-            methods.setdefault(arm, run_method(jobs[arm, seed].run, "cpu" if settings.ray_address else settings.device))
+            methods.setdefault(arm, run_method(run, "cpu" if settings.ray_address else settings.device))
     return Results(
         scores=gather_scores(tables),
         arms=[BICUBIC, *study.recipes],
         controls=study.controls,
         primary=(study.data.tests[0].name, *settings.primary),
         budget=study.budget,
-        runs={arm: [jobs[arm, seed].run for seed in study.seeds] for arm in study.recipes},
+        runs=shown,
         methods=methods,
         tests=study.data.tests,
         failures=failures,

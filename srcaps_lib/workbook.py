@@ -1,5 +1,6 @@
 """Where a workbook is, and the copy of its notebooks and params that comes with the package."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -18,6 +19,21 @@ def root() -> Path:
 
 def resolve(path: str | Path) -> Path:
     return (root() / Path(path).expanduser()).resolve()
+
+
+def as_named(path: str | Path) -> Path:
+    """Like `resolve`, but links keep the names that the user gave them."""
+    return Path(os.path.normpath(root() / Path(path).expanduser()))
+
+
+def is_home(folder: Path) -> bool:
+    """Whether the folder is named after a user."""
+    return folder == Path.home() or folder.parent.name in ("home", "Users")
+
+
+def parts_below_home(path: Path) -> tuple[str, ...]:
+    home = next(filter(is_home, (path, *path.parents)), None)
+    return (path.relative_to(home).parts or ("home",)) if home else path.parts
 
 
 def lay_out(folder: Path) -> tuple[list[Path], list[Path]]:

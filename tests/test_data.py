@@ -18,6 +18,13 @@ LAYOUTS = {
     "DIV2K": ("set/DIV2K_train_HR/{}.png", "set/DIV2K_train_LR_bicubic/X4/{}x4.png"),
     "EDSR": ("set/HR/{}.png", "set/LR_bicubic/X4/{}x4.png"),
     "HR and LR": ("set/HR/{}.png", "set/LR/{}.png"),
+    "LR named by scale": ("set/HR/{}.png", "set/LR_x4/{}.png"),
+    "GT and LQ": ("set/GT/{}.png", "set/LQ/{}.png"),
+    "One folder": ("set/{}_HR.png", "set/{}_LR.png"),
+    "Unpacked by Windows": (
+        "set/DIV2K_train_HR/DIV2K_train_HR/{}.png",
+        "set/DIV2K_train_LR_bicubic_X4/DIV2K_train_LR_bicubic/X4/{}x4.png",
+    ),
     "BasicSR": ("set/GTmod12/{}.png", "set/LRbicx4/{}.PNG"),
     "SelfExSR": ("set/image_SRF_4/{}_SRF_4_HR.png", "set/image_SRF_4/{}_SRF_4_LR.png"),
 }
@@ -40,8 +47,24 @@ def test_layouts_pair_by_name(layout, name_hr_folder):
     images = load(hr.parent if name_hr_folder else "set")
     assert len(images) == len(names)
     for entry in images.entries:
-        seed = names.index(entry.name.removesuffix(".png").removesuffix("_SRF_4_HR"))
+        seed = names.index(entry.name.removesuffix(".png").removesuffix("_HR").removesuffix("_SRF_4"))
         torch.testing.assert_close(images.pair(entry), (tensor(picture(12, 15, seed)), tensor(picture(48, 60, seed))))
+
+
+def test_a_set_says_where_its_lr_comes_from():
+    save("set/HR/a.png", picture(48, 60))
+    save("set/LR_bicubic/X2/ax2.png", picture(24, 30))
+    assert str(load("set")) == "set (1 image, LR made by bicubic)"
+    save("set/LR/a.png", picture(12, 15))
+    Path("link").symlink_to("set")
+    assert str(load("link")) == "link (1 image, 1 with their own LR files)"
+
+
+def test_images_beside_an_hr_folder_are_ambiguous():
+    save("set/a.png", picture())
+    save("set/gt/z.png", picture())
+    with pytest.raises(DataError, match=r"holds images.*gt"):
+        load("set")
 
 
 def test_hr_is_cropped_to_its_lr():

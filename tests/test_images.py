@@ -57,6 +57,19 @@ def test_sixteen_bits(channels, suffix):
     assert read_image(f"a.{suffix}")[0, 3, 4] == pytest.approx(pixels[3, 4, 0] / 65535)
 
 
+@pytest.mark.parametrize(
+    ("stored", "options", "expected"),
+    [
+        ([1000], {"photometric": "miniswhite"}, [64535]),
+        ([100, 200, 300, 13107], {"photometric": "rgb", "extrasamples": ["assocalpha"]}, [500, 1000, 1500, 13107]),
+        ([100, 200, 300, 0], {"photometric": "rgb", "extrasamples": ["unspecified"]}, [100, 200, 300]),
+    ],
+)
+def test_what_the_samples_of_a_deep_tiff_mean(stored, options, expected):
+    tifffile.imwrite("a.tif", np.full((5, 6, len(stored)), stored, np.uint16).squeeze(), **options)
+    assert read_photo("a.tif").pixels[0, 0].tolist() == expected
+
+
 @pytest.mark.parametrize("orientation", range(1, 9))
 @pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "webp"])
 def test_exif_rotation(suffix, orientation):

@@ -127,6 +127,11 @@ def test_a_parameter_of_another_notebook_is_not_ignored():
         read_settings({"In": cells, "preset": None, "output_dir": None, "seeds": None, "seed": 3})
 
 
+def test_a_study_stacks_on_a_preset_that_sets_other_notebooks_parameters():
+    cells = ["preset = None\noutput_dir = None", "# Parameters\npreset = 'quick'\ntrials = 6\n"]
+    assert read_settings({"In": cells, "preset": "quick", "output_dir": None, "trials": 6}).preset == "quick"
+
+
 def test_failed_runs_are_reported_and_fail_the_command(small_data):
     assert "Some runs failed" in papermill("ablation", fails=True, loss="1e39*l2,l2", **small_data)
     assert arms(report_folder()) == {"bicubic", "control", "l2"}

@@ -10,12 +10,13 @@ from papermill.cli import _resolve_type
 from srcaps_lib import files, views
 from srcaps_lib.ablation import plan_ablation, run_study
 from srcaps_lib.analysis import read_groups
-from srcaps_lib.comparison import compare_methods
+from srcaps_lib.comparison import arm_names, compare_methods
 from srcaps_lib.config import load_settings
 from srcaps_lib.errors import DataError, SettingsError
 from srcaps_lib.losses import LOSSES
 from srcaps_lib.report import Report
 from srcaps_lib.report.exports import to_latex, to_markdown
+from srcaps_lib.report.privacy import public_path, public_text
 from srcaps_lib.report.repeat import repeat_command
 from tests.helpers import picture, save, train_one, write_pictures
 
@@ -53,8 +54,30 @@ def test_a_report_survives_divergence(tiny, everything_fails, monkeypatch):
     monkeypatch.setitem(LOSSES, "nan", lambda sr, hr: (sr - hr).mean() * float("nan"))
     settings = tiny(loss="nan+adaptive", control_loss="nan" if everything_fails else "l1")
     assert "Failed: not every run" in full_report(settings).read_text()
-    groups, _ = read_groups(settings)
+    groups, notes = read_groups(settings)
+    assert "diverged" in notes[0]
     assert [list(group.effects.verdict) for group in groups] == ([] if everything_fails else [["failed"]])
+
+
+@pytest.mark.parametrize("name", ["last.ckpt", "weights.safetensors", "history.csv", "provenance.json"])
+def test_a_report_names_a_damaged_file_of_a_finished_run(tiny, name):
+    settings = tiny(loss="adaptive", seeds=1, steps=2)
+    (train_one(settings).folder / name).write_bytes(b"")
+    page = full_report(settings).read_text()
+    assert "damaged" in page and ("checkpoint" if name == "last.ckpt" else name) in page
+    groups, notes = read_groups(settings)
+    assert views.learning_curves(groups[0]) and bool(notes) == name.endswith((".csv", ".json"))
+
+
+def test_user_names_stay_out_of_labels_and_messages():
+    assert arm_names(("/home/alice/results", "/home/bob/results")) == ["results (1)", "results (2)"]
+    assert arm_names(("/home/alice/a/results", "/home/alice/b/results")) == ["a/results", "b/results"]
+    assert [public_path(path) for path in ("~", "../../home/bob/data", "../sets/Set5")] == [
+        "path/to/home",
+        "path/to/data",
+        "../sets/Set5",
+    ]
+    assert public_text("/x/Smith, alice/a.png, /x/bob's/b.png differ") == ".../a.png, .../b.png differ"
 
 
 def test_csv_text_comes_back_as_it_was():
@@ -120,10 +143,30 @@ def test_analysis_never_pools_budgets_or_data(tiny):
     assert "format 7" in notes[0]
 
 
+def test_analysis_without_a_control_or_a_protocol(tiny):
+    train_one(tiny(loss="l2"))
+    (group,), _ = read_groups(tiny())
+    assert group.controls == {} and "srcaps l2" in views.leaderboard(group).body
+    groups, (note,) = read_groups(tiny(protocols="rgb"))
+    assert groups == [] and "no rgb scores" in note
+
+
+def test_a_lone_run_supports_no_verdict(tiny):
+    results = run_study(plan_ablation(tiny()))
+    (control, _), (arm, _) = results.runs.values()
+    shutil.copytree(arm.folder, arm.folder.with_name("seed-0-copy"))
+    lone = compare_methods(tiny(methods=[control.folder, arm.folder.parent]))
+    assert lone.effects.p_value.isna().all() and "training variation is unmeasured" in views.score_table(lone).body
+    assert lone.effects.difference.iloc[0] == pytest.approx(lone.summary["mean"][1] - lone.summary["mean"][0])
+    paired = compare_methods(tiny(methods=[control.folder.parent, arm.folder.parent]))
+    assert paired.effects.p_value.iloc[0] == pytest.approx(results.effects.p_value.iloc[0])
+
+
 def test_other_tools_images_are_matched_by_name(tiny):
     for name, seed in (("a", 1), ("a_b", 2), ("ab", 3)):
         save(f"set/{name}.png", picture(seed=seed))
         save(f"tool/{name}_x4_TOOL.bmp", picture(seed=seed) + 1)
+    Path("tool/config.json").write_text("{}")
     settings = tiny(methods="tool", test_data="set", protocols="rgb")
     assert compare_methods(settings).summary["mean"][0] == pytest.approx(48.131, abs=1e-3)
     save("tool/ab_x4_TOOL.bmp", picture(12, 15))

@@ -2,8 +2,10 @@ import json
 import math
 import os
 import shutil
+import sys
 import zipfile
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 import torch
@@ -11,6 +13,8 @@ import torch
 from srcaps_lib import study as study_module
 from srcaps_lib.ablation import plan_ablation, plan_baselines, plan_training, run_study
 from srcaps_lib.comparison import compare_methods
+from srcaps_lib.definitions import fingerprint
+from srcaps_lib.errors import SettingsError
 from srcaps_lib.losses import LOSSES
 from srcaps_lib.models import MODELS, VARIANTS
 from srcaps_lib.optimizers import rate_factor
@@ -90,6 +94,46 @@ def test_editing_a_registered_loss_changes_the_folder(tiny, monkeypatch):
     sources = [function, function.replace("2", "3"), function.replace("mean", "sum"), module, module.replace("2", "3")]
     assert len(set(map(folder, sources))) == len(sources)
     assert folder(function) == folder("# A comment.\n" + function)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "def mine(sr, hr): return package.losses.edge(sr, hr)",
+        "def mine(sr, hr):\n from my_package.losses import edge\n return edge(sr, hr)",
+    ],
+)
+def test_editing_a_module_that_a_loss_calls_changes_its_fingerprint(source, monkeypatch):
+    package, losses = ModuleType("my_package"), ModuleType("my_package.losses")
+    for module in (package, losses):
+        module.__file__ = str(Path(f"{module.__name__}.py").resolve())
+        monkeypatch.setitem(sys.modules, module.__name__, module)
+    package.losses, namespace, found = losses, {"__name__": "__main__", "package": package}, []
+    exec(source, namespace)
+    for weight in (1, 2, 1):
+        exec(f"def edge(sr, hr): return {weight} * (sr - hr).abs().mean()", vars(losses))
+        found.append(fingerprint(namespace["mine"]))
+    assert found[0] == found[2] != found[1]
+
+
+def test_an_option_goes_to_the_models_that_have_it(tiny):
+    recipes = plan_ablation(tiny(model="srcaps,edsr", capsules=3)).recipes
+    assert recipes["control"].options["capsules"] == 3 and "capsules" not in recipes["edsr"].options
+    with pytest.raises(SettingsError, match="capsules"):
+        plan_ablation(tiny(model="rdn,edsr", capsules=3))
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"primary_metric": "ms_ssim", "protocols": "rgb"}, "161 px"),
+        ({"optimizer_options": "{lr: 0.1}"}, "learning_rate"),
+        ({"name": "index.html"}, "list of reports"),
+    ],
+)
+def test_settings_that_could_not_take_effect_are_refused(tiny, changes, message):
+    with pytest.raises(SettingsError, match=message):
+        plan_ablation(tiny(**changes))
 
 
 def test_new_arms_join_the_precision_of_the_control(tiny, monkeypatch):

@@ -5,7 +5,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from PIL import ImageCms
+from PIL import Image, ImageCms
 
 from srcaps_lib import photos
 from srcaps_lib import upscale as upscale_module
@@ -104,6 +104,14 @@ def test_nothing_is_overwritten_and_a_bad_file_stops_nothing():
     assert {result.output for result in photos.enlarge_files(Bicubic(2), sources, settings)} == {*outputs, None}
     with pytest.raises(DataError, match=r"(?s)1 of 6.*aa\.png"):
         photos.raise_for_failures(results)
+
+
+def test_an_unsavable_name_and_unread_pages_are_reported():
+    long = save("a" * 249 + ".png", picture(8, 8))
+    pages = save("b.tif", picture(8, 8), save_all=True, append_images=[Image.fromarray(picture(8, 8, 1))])
+    unsaved, paged = photos.enlarge_files(Bicubic(2), [long, pages], load_settings())
+    assert unsaved.output is None and "too long" in unsaved.note
+    assert paged.output.exists() and "first page" in paged.note
 
 
 @pytest.mark.parametrize(

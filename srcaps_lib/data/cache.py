@@ -47,6 +47,11 @@ class ImageSet:
     def __len__(self) -> int:
         return len(self.entries)
 
+    def __str__(self) -> str:
+        made = sum(entry.content == entry.signature["pixels"] for entry in self.entries)
+        origin = "LR made by bicubic" if made == len(self) else f"{len(self) - made} with their own LR files"
+        return f"{self.name} ({len(self)} {'image' if len(self) == 1 else 'images'}, {origin})"
+
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "pixels"}  # Workers map the file themselves.
 

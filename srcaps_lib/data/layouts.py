@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -46,6 +47,10 @@ def _subfolders(folder: Path) -> dict[str, Path]:
     return {path.name.lower(): path for path in folder.iterdir() if path.is_dir()}
 
 
+def set_name(folder: Path) -> str:
+    return folder.parent.name if re.fullmatch(r"hr|gt|gtmod12|image_srf_\d", folder.name.lower()) else folder.name
+
+
 def list_pairs(folder: Path, scale: int) -> Listing:
     """`folder` is a data set's folder, or the folder of HR images inside it."""
     if not folder.is_dir():
@@ -57,12 +62,16 @@ def list_pairs(folder: Path, scale: int) -> Listing:
         choices = f"{inside['div2k_train_hr']} or {inside['div2k_valid_hr']}"
         return Listing(folder.name, problems=[f"{folder} holds two data sets. Name {choices}."])
     source = inside.get(f"image_srf_{scale}") or next(iter(selfexsr[::-1] + hr_folders), folder)
-    is_part = re.fullmatch(r"hr|gt|gtmod12|image_srf_\d", folder.name.lower())
-    listing = Listing(folder.parent.name if is_part else folder.name)
+    if source != folder and image_files(folder):
+        return Listing(folder.name, problems=[f"{folder} holds images and so may {source}. Name that, or move it out."])
+    source = _subfolders(source).get(source.name.lower(), source)  # Windows unpacks x.zip into x/x/.
 
-    files = image_files(source)
+    listing, files = Listing(set_name(folder)), image_files(source)
+    marked = {role: [path for path in files if name_key(path).endswith(f"_{role}")] for role in ("hr", "lr")}
     if any(_SELFEXSR.fullmatch(path.stem) for path in files):
         _pair_selfexsr(listing, files, scale)
+    elif all(marked.values()):
+        _pair(listing, [path for path in files if path not in marked["lr"]], marked["lr"], "_[hl]r")
     elif lr_folder := _lr_folder(source, scale):
         _pair(listing, files, image_files(lr_folder), f"_?x{scale}")
     else:
@@ -76,11 +85,17 @@ def _lr_folder(hr_folder: Path, scale: int) -> Path | None:
     name = hr_folder.name.lower()
     if name not in _HR_FOLDERS:
         return None
-    beside = _subfolders(hr_folder.parent)
     prefix = name.removesuffix("hr") if name.startswith("div2k") else ""
-    if lr_folder := beside.get(f"{prefix}lr_bicubic") or beside.get("lr"):
-        return _subfolders(lr_folder).get(f"x{scale}") or (lr_folder if image_files(lr_folder) else None)
-    return beside.get(f"lrbicx{scale}")
+
+    def candidates(folder: Path) -> Iterator[Path]:
+        for inner, path in sorted(_subfolders(folder).items(), reverse=True):  # LR_bicubic before LR.
+            if re.fullmatch(rf"{prefix}l[rq](_?bic(ubic)?)?(_?x{scale})?|x{scale}", inner):
+                yield from candidates(path)
+                if inner.endswith(f"x{scale}") or image_files(path):
+                    yield path
+
+    places = hr_folder.parents[: 2 if hr_folder.parent.name.lower() == name else 1]
+    return next((path for place in places for path in candidates(place)), None)
 
 
 def _pair_selfexsr(listing: Listing, files: list[Path], scale: int) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from srcaps_lib import workbook
 from srcaps_lib.data.download import NAMED_SETS, downloads_folder
-from srcaps_lib.data.layouts import Listing, Pair, list_pairs
+from srcaps_lib.data.layouts import Listing, Pair, list_pairs, set_name
 
 # Photographs in scikit-image's wheel that its documentation gives as CC0 or free of known copyright.
 BUILT_IN = {
@@ -31,6 +31,7 @@ def list_source(source: str, scale: int) -> Listing:
     name = next((name for name in NAMED_SETS if name.lower() == source.lower()), None)
     if name is None or folder.is_dir():
         listing = list_pairs(folder, scale)
+        listing.name = set_name(workbook.as_named(source))
         if not folder.exists():
             listing.problems[0] += f" Sets known by name: {', '.join([*BUILT_IN, *NAMED_SETS])}."
         return listing

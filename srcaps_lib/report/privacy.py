@@ -1,23 +1,24 @@
 """Reports get shared, so they hold no absolute path and no user name."""
 
-import os
 import re
 from pathlib import Path
 
 from srcaps_lib import workbook
 
-_ABSOLUTE_FOLDERS = re.compile(r"(?<![\w.~/])(?:[A-Za-z]:)?(?:[/\\][^/\\\n'\",:]+)+[/\\]")
+# A folder's name may hold spaces, commas and quotes, but not the comma or quote before the next path.
+_FOLDER = r"""[/\\](?:(?!, [/\\]|['"][/\\])[^/\\\n:])+"""
+_ABSOLUTE_FOLDERS = re.compile(rf"(?<![\w.~/])(?:[A-Za-z]:)?(?:{_FOLDER})+[/\\]")
 
 
 def public_path(typed: str) -> str:
     """A path as a colleague could retype it: relative to the workbook, or else only its last part."""
-    root = workbook.root()
-    path = Path(os.path.normpath(root / Path(typed).expanduser()))  # Links are not followed: data/ often is one.
+    root, path = workbook.root(), workbook.as_named(typed)
     if path.is_relative_to(root):
         return path.relative_to(root).as_posix()
-    if typed.startswith("..") and Path.home().name not in Path(typed).parts:
+    named = (path, *path.parents)[: sum(part != ".." for part in Path(typed).parts)]
+    if typed.startswith("..") and not any(map(workbook.is_home, named)):
         return typed
-    return f"path/to/{path.name}"
+    return f"path/to/{workbook.parts_below_home(path)[-1]}"
 
 
 def public_text(text: str) -> str:

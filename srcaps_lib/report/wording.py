@@ -67,7 +67,7 @@ def headline(results: Results) -> tuple[str, str]:
     if effects.empty:
         row = results.summary.iloc[len(results.arms) - 1]
         return "", f"{row.arm} scores {number(row['mean'], metric)}{unit}."
-    if len(effects) > 1 and (effects.pairs > 1).any():
+    if len(effects) > 1 and (results.runs or (effects.pairs > 1).any()):
         counts = effects.verdict.value_counts()
         found = [f"{counts[kind]} {kind}" for kind in ("better", "worse", "inconclusive", "failed") if kind in counts]
         return "", f"Of {len(effects)} comparisons: {', '.join(found)}."

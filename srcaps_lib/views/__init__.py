@@ -1,6 +1,6 @@
 """What notebooks show. Each function returns a report section, or None when the results hold nothing for it."""
 
-from srcaps_lib.views.answers import all_scores, effects, leaderboard, orientation, score_table, verdict
+from srcaps_lib.views.answers import all_scores, effects, leaderboard, orientation, origins, score_table, verdict
 from srcaps_lib.views.costs import arms, costs, quality_against_cost
 from srcaps_lib.views.enlargements import before_and_after, enlarged_files
 from srcaps_lib.views.learning import adaptive_parameters, learning_curves
@@ -27,6 +27,7 @@ __all__ = [
     "mechanisms",
     "metric_agreement",
     "orientation",
+    "origins",
     "quality_against_cost",
     "same_score",
     "score_table",

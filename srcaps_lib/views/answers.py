@@ -42,6 +42,8 @@ def _primary_table(results: Results, ranked: bool) -> Markup:
             " ± is a 95% t interval over seeds. Differences are paired by seed, which often narrows their intervals."
             " Intervals are per comparison; verdicts use p-values adjusted by Holm's method."
         )
+    if (results.effects.pairs == 1).any():
+        text += " A difference without an interval rests on one run, so training variation is unmeasured."
     return join(blocks.table(list(table.columns), rows), blocks.caption(text), _published(results))
 
 
@@ -56,6 +58,10 @@ def _published(results: Results) -> Markup:
 
 def score_table(results: Results) -> Section:
     return section("Scores", _primary_table(results, ranked=False), place=Place.ANSWER)
+
+
+def origins(results: Results) -> Section:
+    return section("What was compared", blocks.notes(results.notes), place=Place.BACKGROUND)
 
 
 def leaderboard(results: Results) -> Section:

@@ -28,13 +28,12 @@ def arms(study: Study) -> Section:
             parameters = f"{count_parameters(recipe.build()):,}"
             rows.append((arm, recipe.model, recipe.loss, recipe.variant, parameters, f"{done} of {len(study.seeds)}"))
     data = study.data
-    tests = ", ".join(f"{images.name} ({len(images)})" for images in data.tests)
     return section(
         "Design",
         blocks.table(("Arm", "Model", "Loss", "Variant", "Parameters", "Runs reused"), rows),
         blocks.caption(
-            f"Budget: {study.budget}. Images: {len(data.train)} for training, {len(data.validation)} for validation "
-            f"({data.validation.name}), and for testing {tests}."
+            f"Budget: {study.budget}. Training: {data.train}. Validation: {data.validation}. "
+            f"Testing: {', '.join(map(str, data.tests))}."
         ),
         place=Place.BACKGROUND,
     )

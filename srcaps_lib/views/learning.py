@@ -1,9 +1,11 @@
 """How training went."""
 
 from srcaps_lib import figures
+from srcaps_lib.errors import StorageError
 from srcaps_lib.losses.adaptive import AdaptiveLoss
 from srcaps_lib.report.html import Section, blocks, join, plots, section
 from srcaps_lib.results import BICUBIC, Results
+from srcaps_lib.runs import Run
 
 _ARMS_PER_PLOT = 5
 
@@ -47,14 +49,21 @@ def adaptive_parameters(results: Results) -> Section | None:
         figures.curves(history, "alpha", "Median alpha", "alpha (2 is L2, 1 is a smooth L1)"),
         figures.curves(history, "scale", "Median scale", "scale", log=history.scale.min() < 0.2),
     ]
-    maps = []
     arm = history.arm.iloc[0]
-    run = results.runs[arm][0]
-    if run.is_done and (checkpoint := run.load_checkpoint()):
-        loss, prefix = AdaptiveLoss(run.config.recipe.budget.patch_size), "loss.learned.adaptive."
-        stored = {key.removeprefix(prefix): value for key, value in checkpoint["objective"].items() if prefix in key}
-        if stored:
-            loss.load_state_dict(stored)
-            maps = [figures.heat_map(loss.alpha[0], "Final alpha"), figures.heat_map(loss.scale[0], "Final scale")]
+    return section("Adaptive loss", plots(charts), _final_maps(arm, results.runs[arm][0]))
+
+
+def _final_maps(arm: str, run: Run) -> str:
+    try:
+        checkpoint = run.load_checkpoint() if run.is_done else None
+    except StorageError:
+        return blocks.notes([f"The checkpoint of {run.name} is damaged, so its final alpha and scale are not shown."])
+    prefix = "loss.learned.adaptive."
+    state = checkpoint["objective"] if checkpoint else {}
+    if not (stored := {key.removeprefix(prefix): value for key, value in state.items() if prefix in key}):
+        return ""
+    loss = AdaptiveLoss(run.config.recipe.budget.patch_size)
+    loss.load_state_dict(stored)
+    maps = [figures.heat_map(loss.alpha[0], "Final alpha"), figures.heat_map(loss.scale[0], "Final scale")]
     text = f"The luminance wavelet coefficients of {arm}, first seed. Coarse bands are at the top left."
-    return section("Adaptive loss", plots(charts), join(plots(maps, "panels"), blocks.caption(text)) if maps else "")
+    return join(plots(maps, "panels"), blocks.caption(text))
