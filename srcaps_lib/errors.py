@@ -24,6 +24,10 @@ class StorageError(WorkbookError):
     """Something cannot be written, or what was stored cannot be read back."""
 
 
+class WriteError(StorageError):
+    """The disk is full or a folder is read-only, which would stop every other run too."""
+
+
 class TrainingError(WorkbookError):
     """A run did not reach its last step."""
 

@@ -12,7 +12,7 @@ from uuid import uuid4
 
 import pandas as pd
 
-from srcaps_lib.errors import StorageError
+from srcaps_lib.errors import StorageError, WriteError
 
 PARTIAL_SUFFIX = ".partial"
 _FORMULA_START = r"^(?=[=+\-@\t\r'])"
@@ -24,7 +24,7 @@ def storage_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise StorageError(
+        raise WriteError(
             f"Cannot write {path}: {error.strerror or error}. Free some space or choose a writable folder, "
             "then repeat the command. What was saved before is intact."
         ) from error

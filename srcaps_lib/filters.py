@@ -53,22 +53,32 @@ def unsharp(image: Tensor, sigma: float = 1.0) -> Tensor:
     return kornia.filters.unsharp_mask(image, (5, 5), (sigma, sigma)).clamp(0, 1)
 
 
+def edge_strength(image: Tensor) -> Tensor:
+    """The Sobel magnitude of an RGB image's luminance, as (N, 1, H, W)."""
+    return torch.hypot(*gradients(luminance(image)))
+
+
 @torch.no_grad()
-def region_masks(
-    reference: Tensor,
-    other: Tensor | None = None,
+def region_masks(reference: Tensor, other: Tensor | None = None) -> Tensor:
+    """Li and Bovik's edge, texture and smooth masks of RGB images, as (N, 3, H, W) zeros and ones."""
+    strength = edge_strength(reference)
+    either = strength if other is None else strength.maximum(edge_strength(other))
+    return regions_by_strength(strength, either, strength.amax(dim=(1, 2, 3), keepdim=True))
+
+
+def regions_by_strength(
+    strength: Tensor,
+    either: Tensor,
+    strongest: Tensor,
     edge_threshold: float = EDGE_THRESHOLD,
     smooth_threshold: float = SMOOTH_THRESHOLD,
 ) -> Tensor:
-    """Li and Bovik's edge, texture and smooth masks of RGB images, as (N, 3, H, W) zeros and ones."""
-    strength = torch.hypot(*gradients(luminance(reference)))
-    strongest = strength.amax(dim=(1, 2, 3), keepdim=True)
-    either = strength if other is None else strength.maximum(torch.hypot(*gradients(luminance(other))))
+    """The masks from the reference's edge strength, the greater of both images', and the reference's maximum."""
     # The floor keeps the rounding noise of a flat image from counting as edges.
     strongest = strongest.clamp(min=1e-4)
     edge = either > edge_threshold * strongest
     smooth = ~edge & (strength < smooth_threshold * strongest)
-    return torch.cat([edge, ~edge & ~smooth, smooth], dim=1).to(reference.dtype)
+    return torch.cat([edge, ~edge & ~smooth, smooth], dim=1).to(strength.dtype)
 
 
 def coordinates(image: Tensor) -> Tensor:

@@ -64,10 +64,10 @@ def read_scores(folder: Path) -> pd.DataFrame:
     path = folder / "scores.csv"
     if not path.exists():
         return pd.DataFrame(columns=SCORE_COLUMNS).astype({"value": float})
-    scores = files.read_csv(path, SCORE_COLUMNS[:-1])
-    if list(scores.columns) != SCORE_COLUMNS:
-        raise StorageError(f"{path} is damaged. Delete it, and the images are scored again.")
-    return scores
+    try:
+        return files.read_csv(path, SCORE_COLUMNS[:-1])[SCORE_COLUMNS]
+    except (StorageError, KeyError) as error:
+        raise StorageError(f"{path} is damaged. Delete it, and the images are scored again.") from error
 
 
 def write_scores(folder: Path, scores: pd.DataFrame) -> None:
@@ -196,6 +196,7 @@ class Run:
 
     def finish(self, weights: dict[str, Tensor], seconds: float) -> None:
         content = safetensors.torch.save({name: value.cpu().contiguous().clone() for name, value in weights.items()})
+        (self.folder / "scores.csv").unlink(missing_ok=True)  # Those of the weights that this training replaces.
         files.write_file(self.folder / "weights.safetensors", content)
         self.log("finished")
         record = {"training_seconds": round(seconds, 2), "weights_sha256": hashlib.sha256(content).hexdigest()}

@@ -5,6 +5,7 @@ import os
 import shutil
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -15,16 +16,16 @@ import yaml
 
 from srcaps_lib import cluster, files, runs
 from srcaps_lib.ablation import training_choices
-from srcaps_lib.config import Settings, find_metric, load_settings
+from srcaps_lib.config import MODEL_OPTIONS, Settings, find_metric, load_settings
 from srcaps_lib.data.cache import refuse
 from srcaps_lib.data.splits import Splits
-from srcaps_lib.errors import TrainingError
+from srcaps_lib.errors import SettingsError, TrainingError
 from srcaps_lib.metrics import METRICS, PROTOCOLS, missing_reason
 from srcaps_lib.progress import Progress
 from srcaps_lib.recipe import Recipe, make_recipe
 from srcaps_lib.results import CONTROL
 from srcaps_lib.space import extremes, read_space
-from srcaps_lib.study import Study, choose_precision, load_data, plan
+from srcaps_lib.study import Study, load_data, plan
 from srcaps_lib.training.job import Job
 from srcaps_lib.training.loop import train
 from srcaps_lib.training.rehearsal import rehearse
@@ -60,7 +61,14 @@ class Search:
     @property
     def folder(self) -> Path:
         images = self.data.validation.fingerprint
-        identity = [self.recipe({}).folder_name, self.space, self.objective, images, self.settings.validations]
+        recipes = [self.recipe({}), *(self.recipe({"loss": loss}) for loss in self.space.get("loss", ()))]
+        identity = [
+            [recipe.folder_name for recipe in recipes],
+            self.space,
+            self.objective,
+            images,
+            self.settings.validations,
+        ]
         return self.outputs / "searches" / files.digest(identity)
 
     def recipe(self, values: dict[str, Any]) -> Recipe:
@@ -79,10 +87,11 @@ class Trials:
 
     @property
     def standings(self) -> pd.DataFrame:
-        """Each trial's last report: those that ran longest first, and the best first among them."""
+        """Each trial's last report: those that ran longest first, the best first among them, and diverged ones last."""
         last = self.reports.sort_values("step").groupby("trial").tail(1)
+        last = last.assign(diverged=[bool(self.search.job(self.values[name]).run.divergence) for name in last.trial])
         ascending = not METRICS[self.search.objective[1]].higher_is_better
-        return last.sort_values(["step", "objective", "trial"], ascending=[False, ascending, True])
+        return last.sort_values(["diverged", "step", "objective", "trial"], ascending=[True, False, ascending, True])
 
     @property
     def winner(self) -> str:
@@ -105,7 +114,9 @@ def plan_search(settings: Settings) -> Search:
     cluster.require_ray()
     space, data = read_space(settings), load_data(settings)
     base = make_recipe(settings, data.train, *training_choices(settings))
-    precision = choose_precision(settings, [base], tuple(range(settings.seeds)))
+    precision = (
+        plan(settings, data, {CONTROL: base}, {}, tuple(range(settings.seeds))).recipes[CONTROL].budget.precision
+    )
     search = Search(settings, data, space, precision, settings.outputs)
     protocol, metric = search.objective
     least_side = METRICS[metric].least_side + 2 * settings.scale * (protocol == "y")
@@ -115,12 +126,22 @@ def plan_search(settings: Settings) -> Search:
         [f"The objective cannot be computed on {name}: {missing_reason(metric)}." for name in small]
         + [f"A search needs validation pictures of its own: {same}" for same in shared]
     )
-    for name, values in space.items():
-        for value in extremes(name, values):
-            recipe = search.recipe({name: value})
-            if isinstance(value, str):
-                rehearse(recipe)
+    _check_choices(search)
     return search
+
+
+def _check_choices(search: Search) -> None:
+    """Every choice is tried alone, and every size with every variant, since variants need certain sizes."""
+    variants = [{"variant": variant} for variant in search.space.get("variant", ())] or [{}]
+    for name, values in search.space.items():
+        for value, variant in product(extremes(name, values), variants if name in MODEL_OPTIONS else [{}]):
+            choice = {name: value} | variant
+            try:
+                recipe = search.recipe(choice)
+                with torch.random.fork_rng(devices=[]):
+                    rehearse(recipe) if isinstance(value, str) else recipe.build()
+            except SettingsError as error:
+                raise SettingsError(f"The search space allows {choice}, which cannot run. {error}") from None
 
 
 def _trial(values: dict[str, Any], packed: bytes, threads: int) -> None:
@@ -161,7 +182,7 @@ def run_search(search: Search) -> Trials:
     result = Trials(
         search, {name: trial["values"] for name, trial in trials.items()}, pd.concat(tables, ignore_index=True)
     )
-    if not result.reports.step.max() == settings.steps:
+    if result.standings.diverged.all():
         raise TrainingError("Every trial diverged before its last step. Lower the space's learning rates.")
     return result
 

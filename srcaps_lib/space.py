@@ -4,8 +4,10 @@ import math
 from typing import Any
 
 from srcaps_lib import workbook
-from srcaps_lib.config import MODEL_OPTIONS, Settings, read_params
+from srcaps_lib.ablation import training_choices
+from srcaps_lib.config import MODEL_OPTIONS, Settings, load_settings, read_params
 from srcaps_lib.errors import SettingsError, choose
+from srcaps_lib.models import model_options
 
 SEARCHABLE = (*MODEL_OPTIONS, "learning_rate", "loss_learning_rate", "loss", "variant", "optimizer", "schedule")
 RANGES = ("uniform", "log_uniform")
@@ -18,7 +20,14 @@ def read_space(settings: Settings) -> dict[str, Any]:
     if space is None:
         name = f"params/search/{_FILES_BY_SIZE[settings.size]}.yaml"
         path = workbook.resolve(name) if workbook.resolve(name).exists() else workbook.TEMPLATE / name
-        space = settings.changed(space=read_params(path).get("space")).space
+        # What the user has set stays as it is, and not every model has every option.
+        preset, options = load_settings(preset=settings.preset), model_options(training_choices(settings)[0])
+        space = {
+            name: values
+            for name, values in (settings.changed(space=read_params(path).get("space")).space or {}).items()
+            if getattr(settings, name, None) == getattr(preset, name, None)
+            and (name in options or name not in MODEL_OPTIONS)
+        }
     if not space:
         raise SettingsError("The search space is empty. See params/search/quick.yaml for its form.")
     checked = {choose("searchable setting", name, SEARCHABLE): values for name, values in space.items()}

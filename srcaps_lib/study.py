@@ -14,7 +14,7 @@ from srcaps_lib import runs
 from srcaps_lib.config import Settings
 from srcaps_lib.data.cache import ImageSet
 from srcaps_lib.data.splits import Splits, load_splits
-from srcaps_lib.errors import SettingsError, StorageError, TrainingError, WorkbookError
+from srcaps_lib.errors import SettingsError, TrainingError, WorkbookError, WriteError
 from srcaps_lib.evaluate import Method, network_method, stored_scores
 from srcaps_lib.hardware import DTYPES, best_precision, find_device
 from srcaps_lib.metrics import METRICS, missing_reason
@@ -147,9 +147,9 @@ def complete(job: Job, observe: Observer | None = None, wait: bool = True) -> Ou
             run.read_weights()
             load = cache(lambda: run.load_model().to(find_device(job.settings.device)))
             return stored_scores(run.folder, load, job.data.tests, job.settings.protocols)
+        except WriteError:
+            raise
         except Exception as error:
-            if isinstance(error, StorageError) and isinstance(error.__cause__, OSError):
-                raise  # A full disk would stop every other run too.
             if not isinstance(error, TrainingError):
                 run.log("failed: " + traceback.format_exc())
             return str(error) if isinstance(error, WorkbookError) else f"{type(error).__name__}: {error}"

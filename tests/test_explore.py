@@ -5,10 +5,12 @@ import sys
 from datetime import UTC, datetime
 from pathlib import Path
 
+import torch
 from playwright.sync_api import expect
 
 from srcaps_lib import widgets
-from tests.helpers import picture, save, train_one, wait_for
+from srcaps_lib.models.insides import look_inside
+from tests.helpers import picture, save, tensor, tiny_model, train_one, wait_for
 
 
 def test_every_control_changes_its_picture(tiny):
@@ -33,6 +35,13 @@ def test_every_control_changes_its_picture(tiny):
             else:
                 control.value = control.max if control.value < control.max else control.min
             assert panel.picture.value != before, control.description
+
+
+def test_a_part_of_an_image_shows_the_insides_of_the_whole():
+    model, image = tiny_model(shake=0.05, variant="coordconv+region_input"), tensor(picture(40, 50))
+    whole, part = look_inside(model, image)[-1], look_inside(model, image, (slice(3, 12), slice(30, 90)))[-1]
+    torch.testing.assert_close(part.lengths, whole.lengths[..., 3:12, 30:])
+    torch.testing.assert_close(part.couplings, whole.couplings[..., 3:12, 30:])
 
 
 def test_uploads(tiny):

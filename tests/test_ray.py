@@ -5,6 +5,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pandas as pd
 import psutil
 import pytest
 import yaml
@@ -13,7 +14,7 @@ from srcaps_lib import cluster
 from srcaps_lib.ablation import plan_ablation, run_study
 from srcaps_lib.errors import DataError, SettingsError, StorageError
 from srcaps_lib.losses import LOSSES
-from srcaps_lib.search import plan_search
+from srcaps_lib.search import Trials, plan_search
 from tests.helpers import PAPERMILL, lock_holder, only, papermill, parameter_words, report_folder, wait_for
 
 SEARCH = {"objective": "psnr", "protocols": "y"}
@@ -37,6 +38,7 @@ def test_without_ray_the_error_gives_the_command(tiny, monkeypatch):
         ({"space": {"blocks": [0, 1]}}, "blocks cannot be 0"),
         ({"space": {"blocks": {"uniform": [1, 3]}}}, "blocks cannot be"),
         ({"space": {"learning_rate": 0.1}}, "list of choices"),
+        ({"space": {"variant": ["none", "multi_scale"], "blocks": [2, 3]}}, "allows .*multi_scale.*needs 3 blocks"),
         ({"validation_data": "test"}, "validation pictures of its own"),
         ({"objective": "ms_ssim"}, "161 px"),
     ],
@@ -44,6 +46,26 @@ def test_without_ray_the_error_gives_the_command(tiny, monkeypatch):
 def test_bad_searches_stop_before_ray_starts(tiny, changes, message):
     with pytest.raises((SettingsError, DataError), match=message):
         plan_search(tiny(**SEARCH | changes))
+
+
+def test_the_default_space_keeps_what_the_user_set(tiny):
+    assert list(plan_search(tiny(**SEARCH, model="edsr", loss="ssim")).space) == ["features", "learning_rate"]
+
+
+def test_editing_a_loss_of_the_space_starts_another_search(tiny, monkeypatch):
+    folders = set()
+    for loss in (lambda sr, hr: (sr - hr).abs().mean(), lambda sr, hr: (sr - hr).square().mean()):
+        monkeypatch.setitem(LOSSES, "mine", loss)
+        folders.add(plan_search(tiny(**SEARCH, space={"loss": ["l2", "mine"]})).folder)
+    assert len(folders) == 2
+
+
+def test_a_leader_that_diverges_does_not_win(tiny):
+    search, values = plan_search(tiny(**SEARCH)), {"leader": {"features": 8}, "stopped": {"features": 12}}
+    search.job(values["leader"]).run.folder.mkdir(parents=True)
+    search.job(values["leader"]).run.mark_diverged("NaN")
+    reports = pd.DataFrame({"trial": list(values), "step": [4, 4], "objective": [30.0, 29.0]})
+    assert Trials(search, values, reports).winner == "stopped"
 
 
 @pytest.mark.ray

@@ -12,9 +12,9 @@ import pytest
 import torch
 
 from srcaps_lib.ablation import plan_ablation, plan_training, run_study
-from srcaps_lib.errors import StorageError, TrainingError
+from srcaps_lib.errors import StorageError, TrainingError, WriteError
 from srcaps_lib.losses import LOSSES
-from srcaps_lib.runs import Run, read_scores
+from srcaps_lib.runs import Run, read_scores, write_scores
 from srcaps_lib.study import complete
 from srcaps_lib.upscale import load_model, upscale
 from tests.helpers import FIXTURES, ROOT, outcome, picture, tensor, train_one
@@ -108,6 +108,28 @@ def test_damaged_weights_are_named(tiny):
     path.write_bytes(path.read_bytes()[:-1] + b"\x7f")
     with pytest.raises(StorageError, match=r"weights\.safetensors is missing or damaged"):
         load_model(path.parent)
+
+
+def test_training_again_drops_the_old_scores(tiny):
+    run = train_one(tiny())
+    before = read_scores(run.folder)
+    write_scores(run.folder, before.assign(value=0.0))
+    for name in ("done.json", "last.ckpt"):
+        (run.folder / name).unlink()
+    assert read_scores(train_one(tiny()).folder).equals(before)
+
+
+def test_a_missing_file_costs_only_its_run(tiny):
+    (train_one(tiny()).folder / "provenance.json").unlink()
+    (failure,) = run_study(plan_ablation(tiny())).failures
+    assert (failure.arm, failure.seed) == ("control", 0) and "provenance.json" in failure.reason
+
+
+def test_a_failed_write_under_ddp_stops_the_study(tiny):
+    (job,) = plan_training(tiny(devices=2)).jobs.values()
+    (job.run.folder / "provenance.json").mkdir(parents=True)
+    with pytest.raises(WriteError, match=r"Cannot write .*provenance\.json"):
+        train_one(tiny(devices=2))
 
 
 class Trap:

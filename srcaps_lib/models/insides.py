@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from srcaps_lib.models.capsules import CapsuleBlock, CapsuleConv
+from srcaps_lib.models.network import Network
 from srcaps_lib.models.routing import route_directly
 
 
@@ -19,23 +20,34 @@ class BlockInsides:
 
 
 @torch.no_grad()
-def look_inside(model: nn.Module, image: Tensor, least_iterations: int = 3) -> list[BlockInsides]:
-    """One entry per capsule block, for an image (3, H, W). Routing goes on to `least_iterations` for display only."""
-    found = []
+def look_inside(
+    model: nn.Module, image: Tensor, part: tuple[slice, slice] = (slice(0, None),) * 2, least_iterations: int = 3
+) -> list[BlockInsides]:
+    """One entry per capsule block, for `part` of an image (3, H, W), as it is when the whole image is run.
+
+    Routing goes on to `least_iterations` for display only.
+    """
+    blocks = [module for module in model.modules() if isinstance(module, CapsuleBlock)]
+    if not blocks or not isinstance(model, Network):
+        return []
+    reach, found = model.reach or max(image.shape), []
+    spans = [axis.indices(length)[:2] for axis, length in zip(part, image.shape[1:], strict=True)]
+    rows, columns = (slice(max(start - reach, 0), end + reach) for start, end in spans)
+    inner = (..., *(slice(min(start, reach), min(start, reach) + end - start) for start, end in spans))
+    device = next(model.parameters()).device
+    crop, *guides = (whole[..., rows, columns].to(device) for whole in (image[None], *model.guides(image[None])))
 
     def record(layer: CapsuleConv, inputs: tuple[Tensor], output: Tensor) -> None:
         votes, iterations = layer.votes(inputs[0]), max(layer.routing_iterations, least_iterations)
         _, later = route_directly(votes, layer.bias, iterations, layer.squash_constant)
         couplings = torch.stack([torch.full_like(later[0], 1 / len(layer.bias)), *later])[..., 0].movedim(2, -1)
         lengths = output[0].norm(dim=-1).permute(2, 0, 1)
-        found.append(
-            BlockInsides(lengths.cpu(), couplings.unflatten(-1, image.shape[1:]).cpu(), layer.routing_iterations)
-        )
+        couplings = couplings.unflatten(-1, crop.shape[2:])
+        found.append(BlockInsides(lengths[inner].cpu(), couplings[inner].cpu(), layer.routing_iterations))
 
-    blocks = [module for module in model.modules() if isinstance(module, CapsuleBlock)]
     hooks = [block.layers[-1].register_forward_hook(record) for block in blocks]
     try:
-        model(image[None].to(next(model.parameters(), image).device))
+        model(crop, guides)
     finally:
         for hook in hooks:
             hook.remove()

@@ -82,6 +82,8 @@ def headline(results: Results) -> tuple[str, str]:
     if row.pairs == 1:
         level = f"{row.arm} scores {number(row.mean, metric)}{unit}, {change} against {control}."
         return "", level if row.control == BICUBIC or not results.runs else f"Inconclusive: {level}"
+    if row.difference_low == row.difference_high == 0:
+        return row.verdict, f"No difference: {row.arm} scores exactly as {control} does."
     if row.verdict == "inconclusive":
         return row.verdict, f"Inconclusive: {row.arm} differs from {control} by {change}, which may be chance."
     return row.verdict, f"{row.arm} is {row.verdict} than {control}, by {change.lstrip('+-')}."
@@ -99,6 +101,6 @@ def evidence(results: Results) -> list[str]:
                 lines.append(f"{kind.capitalize()}: {', '.join(arms)}.")
     if (effects.pairs == 1).any() and results.scores.seed.notna().any():
         lines.append("With one seed, training variation is unmeasured, so no difference here is a finding.")
-    elif ((effects.verdict == "inconclusive") & (effects.pairs > 1)).any():
+    elif ((effects.verdict == "inconclusive") & (effects.difference_high > effects.difference_low)).any():
         lines.append("Inconclusive does not mean no effect. More seeds narrow the interval.")
     return lines + [f"This holds for one budget: {results.budget}."] * bool(results.budget)

@@ -1,17 +1,20 @@
 """One run on several devices with DDP. It cannot start inside a kernel, so each rank is a subprocess."""
 
 import os
+import pickle
 import subprocess
 import sys
 import tempfile
 import threading
 import time
+import traceback
 from contextlib import suppress
 from pathlib import Path
 
 import torch
 
-from srcaps_lib.errors import TrainingError
+from srcaps_lib.errors import TrainingError, WorkbookError
+from srcaps_lib.files import write_file
 from srcaps_lib.hardware import find_device
 from srcaps_lib.training.job import Job
 from srcaps_lib.training.loop import Observer, train
@@ -51,6 +54,8 @@ def train_on_devices(job: Job, observe: Observer) -> None:
             for rank in ranks:
                 rank.kill()
                 rank.communicate()
+        if errors := sorted(Path(scratch).glob("error-*")):
+            raise pickle.loads(errors[0].read_bytes())  # The later ones only say that a peer is gone.
         if not job.run.is_done:
             last_lines = Path(output.name).read_text(errors="replace").strip().splitlines()[-3:]
             raise TrainingError(job.run.divergence or "A device's process failed: " + "\n".join(last_lines))
@@ -75,7 +80,12 @@ def _run_rank(scratch: Path) -> None:
         if rank == 0:
             (scratch / "progress").write_text(str(step))
 
-    train(job, note_progress, fabric)
+    try:
+        train(job, note_progress, fabric)
+    except Exception as error:
+        known = error if isinstance(error, WorkbookError) else RuntimeError(traceback.format_exc(limit=-1))
+        write_file(scratch / f"error-{time.time_ns()}", pickle.dumps(known))
+        raise
     fabric.barrier()
 
 

@@ -113,9 +113,13 @@ class Stepper:
             group["lr"] = rate * rate_factor(self.budget.schedule, step, self.budget.steps)
         values = self._backward(lr, hr)
         if isinstance(self.optimizer, torch.optim.LBFGS):
-            self.optimizer.step(lambda: self._backward(lr, hr).sum())
+            self.optimizer.step(lambda: self._averaged(self._backward(lr, hr)).sum())
         else:
             self.fabric.strategy.precision.optimizer_step(self.optimizer)
+        return self._averaged(values)
+
+    def _averaged(self, values: Tensor) -> Tensor:
+        """Over the devices."""
         return values if self.fabric.world_size == 1 else self.fabric.all_reduce(values)  # type: ignore[return-value]
 
     def state_dict(self) -> dict[str, Any]:

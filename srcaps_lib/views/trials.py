@@ -15,13 +15,13 @@ def _shown(value: object) -> str:
 def trial_curves(trials: Trials) -> Section:
     search, metric = trials.search, trials.search.objective[1]
 
-    def ending(name: str, step: int) -> str:
-        if search.job(trials.values[name]).run.divergence:
+    def ending(name: str, step: int, diverged: bool) -> str:
+        if diverged:
             return "diverged"
         return "winner" if name == trials.winner else "stopped" * (step < search.settings.steps)
 
     rows = [
-        [row.trial, ending(row.trial, row.step), row.step, wording.number(row.objective, metric)]
+        [row.trial, ending(row.trial, row.step, row.diverged), row.step, wording.number(row.objective, metric)]
         + [_shown(trials.values[row.trial][name]) for name in search.space]
         for row in trials.standings.itertuples()
     ]

@@ -10,22 +10,31 @@ from srcaps_lib.widgets.bench import Bench
 from srcaps_lib.widgets.panel import Panel, slider
 from srcaps_lib.windows import coloured
 
+_CELL = 160  # In LR pixels. A large image is looked into one such cell at a time.
+
 
 def capsule_panel(bench: Bench) -> Panel:
     block, capsule = slider("Block", 1, 1, 99, 1), slider("Capsule", 1, 1, 99, 1)
 
-    @lru_cache(4)
-    def insides(method: str, image: str) -> list[BlockInsides]:
-        return look_inside(bench.model(method), bench.pairs[image]()[0])
+    @lru_cache(16)
+    def insides(method: str, image: str, top: int, left: int) -> list[BlockInsides]:
+        side = _CELL + bench.side.max // bench.scale
+        return look_inside(
+            bench.model(method), bench.pairs[image]()[0], (slice(top, top + side), slice(left, left + side))
+        )
 
     def draw() -> Markup:
-        candidates = ((method, insides(method, bench.image.value)) for method in reversed(bench.methods.value))
+        window = [slice(axis.start // bench.scale, axis.stop // bench.scale) for axis in bench.window[1:]]
+        corner = [axis.start // _CELL * _CELL for axis in window]
+        rows, columns = (
+            slice(axis.start - first, axis.stop - first) for axis, first in zip(window, corner, strict=True)
+        )
+        candidates = ((method, insides(method, bench.image.value, *corner)) for method in reversed(bench.methods.value))
         method, found = next(((method, found) for method, found in candidates if found), ("", []))
         if not found:
             return blocks.paragraph("Choose a method that has capsules in the list above.")
         block.max, capsule.max = len(found), len(found[0].lengths)
-        rows, columns = (slice(axis.start // bench.scale, axis.stop // bench.scale) for axis in bench.window[1:])
-        lengths = [(image_source(bench.pair[0][:, rows, columns]), "Input", "")]
+        lengths = [(image_source(bench.pair[0][:, window[0], window[1]]), "Input", "")]
         for number, inside in enumerate(found, start=1):
             length = inside.lengths[capsule.value - 1, rows, columns]
             detail = f"{length.min():.2f} to {length.max():.2f}"

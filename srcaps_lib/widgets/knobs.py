@@ -1,14 +1,14 @@
 """The mechanisms that have a number to turn."""
 
-from functools import cache
+from functools import cache, lru_cache
 
 import torch
 from markupsafe import Markup
 
 from srcaps_lib import figures, filters
-from srcaps_lib.images import bicubic
 from srcaps_lib.losses.adaptive import rho
 from srcaps_lib.report.html import blocks, image_source, join, plots
+from srcaps_lib.results import BICUBIC
 from srcaps_lib.views.mechanisms import region_picture
 from srcaps_lib.widgets.bench import Bench
 from srcaps_lib.widgets.panel import Panel, slider
@@ -21,9 +21,14 @@ def region_panel(bench: Bench) -> Panel:
     edge = slider("Edge above", filters.EDGE_THRESHOLD, 0.01, 0.6, 0.01)
     smooth = slider("Smooth below", filters.SMOOTH_THRESHOLD, 0.01, 0.6, 0.01)
 
+    @lru_cache(4)
+    def strengths(image: str) -> torch.Tensor:
+        return filters.edge_strength(bench.pairs[image]()[1][None])[0]
+
     def draw() -> Markup:
-        hr = bench.pair[1]
-        masks = filters.region_masks(hr[None], None, edge.value, smooth.value)[0][bench.window]
+        hr, whole = bench.pair[1], strengths(bench.image.value)
+        shown = whole[bench.window][None]
+        masks = filters.regions_by_strength(shown, shown, whole.max(), edge.value, smooth.value)[0]
         shares = ", ".join(f"{name} {mask.mean():.0%}" for name, mask in zip(filters.REGIONS, masks, strict=True))
         tiles = [(hr[bench.window], "HR", ""), (region_picture(masks[None]), "Edge orange, texture blue", shares)]
         return blocks.gallery([(image_source(image), *text) for image, *text in tiles])
@@ -53,8 +58,8 @@ def alpha_panel(bench: Bench) -> Panel:
         return plots([figures.loss_shape(axis, curves)], "panels")
 
     def draw() -> Markup:
-        (lr, hr), shape = bench.pair, torch.tensor(alpha.value)
-        residual = (hr - bicubic(lr, bench.scale))[bench.window].requires_grad_()
+        hr, shape = bench.pair[1], torch.tensor(alpha.value)
+        residual = (hr[bench.window] - bench.output(BICUBIC, bench.image.value)[bench.window]).requires_grad_()
         pull = torch.autograd.grad(rho(residual, shape, _SHOWN_SCALE).sum(), residual)[0].abs().mean(0)
         tiles = [
             (hr[bench.window], "HR", ""),
