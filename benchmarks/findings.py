@@ -25,6 +25,6 @@ if __name__ == "__main__":
         folder / "forest.png", dpi=130
     )
 
-    studies["baselines"] = run_study(plan_baselines(load_settings(**budget, loss="l1")))
+    studies["baselines"] = run_study(plan_baselines(load_settings(**budget)))
     summary = pd.concat({name: results.summary for name, results in studies.items()}, names=["study"]).reset_index(0)
     files.write_csv(folder / "summary.csv", summary[summary.metric.isin(KEPT_METRICS)].round(5))
