@@ -14,15 +14,25 @@ from srcaps_lib.data.patches import Patches
 from srcaps_lib.data.sources import built_in_photo
 from srcaps_lib.images import read_image, resize, write_image
 from srcaps_lib.models import build_model, model_options
+from srcaps_lib.upscale import upscale
 
 
 def _photo(height: int, width: int) -> torch.Tensor:
     return resize(read_image(built_in_photo("coffee.png")), height, width)
 
 
+def _quick_model() -> torch.nn.Module:
+    return build_model("srcaps", start="interpolating", **model_options("srcaps", "small"))
+
+
 def _enlarge(path: Path) -> tuple[float, float]:
-    model = build_model("srcaps", start="interpolating", **model_options("srcaps", "small"))
+    model = _quick_model()
     return seconds(lambda: photos.enlarge_files(model, [path], load_settings()), repeats=1, warm_up=0), gigabytes()
+
+
+def _upscale_memory(path: Path) -> float:
+    upscale(_quick_model(), read_image(path))
+    return gigabytes()
 
 
 def large_photo() -> None:
@@ -31,6 +41,7 @@ def large_photo() -> None:
     (small, _), (large, memory) = (isolated(_enlarge, Path(name)) for name in ("small.jpg", "large.jpg"))
     show("12 megapixels at x4, file to file, quick model", f"{large:.0f} s, {memory:.2f} GB", "4 GB")
     show("against 1.2 megapixels", f"{small:.1f} s: {large / small:.1f}x", "12x")
+    show("12 megapixels through upscale(), as floats", f"{isolated(_upscale_memory, Path('large.jpg')):.2f} GB", "4 GB")
 
 
 def _start(folder: str) -> tuple[float, float]:

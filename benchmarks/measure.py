@@ -32,7 +32,7 @@ def isolated(function: Callable[..., Any], *arguments: Any) -> Any:
         return pool.submit(function, *arguments).result()
 
 
-def notebook_seconds(name: str, **parameters: object) -> float:
+def notebook_seconds(name: str, /, **parameters: object) -> float:
     command = [Path(sys.executable).with_name("papermill"), f"notebooks/{name}.ipynb", "executed.ipynb"]
     command += [word for key, value in parameters.items() for word in ("-p", key, str(value))]
     return seconds(lambda: subprocess.run(command, check=True, capture_output=True), repeats=1, warm_up=0)

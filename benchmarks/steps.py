@@ -100,13 +100,20 @@ def _peer_times(name: str, image: Tensor) -> dict[tuple[str, str], float]:
     return times
 
 
+def _own_times(name: str, image: Tensor) -> dict[tuple[str, str], float]:
+    times = {}
+    for precision in ("float32", "bf16"):
+        times["training", precision] = _tuned_step(name, {"precision": precision, "compile": False})[0]
+        times["inference", precision] = seconds(partial(upscale, build_model(name), image, precision=precision))
+    return times
+
+
 def peers() -> None:
     image = torch.rand(3, 128, 128)
     for name in ("edsr", "rdn"):
-        theirs, model, ours = isolated(_peer_times, name, image), build_model(name), {}
-        for precision in ("float32", "bf16"):
-            ours["training", precision] = isolated(_tuned_step, name, {"precision": precision, "compile": False})[0]
-            ours["inference", precision] = seconds(partial(upscale, model, image, precision=precision))
+        # In turns, so that a slow minute of a shared machine does not fall on one side.
+        rounds = [[isolated(times, name, image) for times in (_peer_times, _own_times)] for _ in range(2)]
+        theirs, ours = ({key: min(first[key], last[key]) for key in first} for first, last in zip(*rounds, strict=True))
         for task, target in (("training", "4x with AMX"), ("inference", "3x with AMX")):
             mine, shipped = ours[task, "bf16"], theirs[task, "float32"]
             show(f"{name} {task}, bf16 against torchsr as it ships", f"{mine:.3f} s: {shipped / mine:.1f}x", target)

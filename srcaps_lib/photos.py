@@ -23,7 +23,7 @@ from srcaps_lib.errors import DataError, SettingsError, StorageError
 from srcaps_lib.files import storage_errors, write_file
 from srcaps_lib.images import IMAGE_SUFFIXES, Photo, bicubic, read_photo, to_pixels, to_tensor
 from srcaps_lib.progress import Progress
-from srcaps_lib.upscale import ApproximateTilingWarning, upscale
+from srcaps_lib.upscale import ApproximateTilingWarning, check_output_size, for_each_tile, upscale
 from srcaps_lib.windows import busiest_window
 
 EXAMPLE = "chelsea.png"
@@ -42,14 +42,25 @@ def enlarge_photo(
     model: nn.Module, photo: Photo, ensemble: bool = False, on_progress: Callable[[float], None] | None = None
 ) -> Photo:
     """The network sees the colours as stored. Alpha is interpolated, since it learned nothing about that."""
-    output = upscale(model, to_tensor(photo.rgb), ensemble=ensemble, on_progress=on_progress)
-    if photo.is_grey:
-        output = output[:1].add_(output[1]).add_(output[2]).div_(3)
-    pixels = to_pixels(output, photo.pixels.dtype)
-    del output
+    scale: int = model.scale  # type: ignore[assignment]
+    height, width, channels = photo.pixels.shape
+    check_output_size(height, width, scale)
+    pixels, done = np.empty((height * scale, width * scale, channels), photo.pixels.dtype), 0
+
+    def store(rows: slice, columns: slice, values: Tensor) -> None:
+        nonlocal done
+        colours = values.clamp(0, 1).mean(0, keepdim=True) if photo.is_grey else values
+        pixels[rows, columns, : len(colours)] = to_pixels(colours, pixels.dtype)
+        done += values[0].numel()
+        if on_progress:
+            on_progress(done / pixels[..., 0].size)
+
+    if ensemble:
+        store(slice(None), slice(None), upscale(model, to_tensor(photo.rgb), ensemble=True, on_progress=on_progress))
+    else:
+        for_each_tile(model, to_tensor(photo.rgb), store)
     if photo.has_alpha:
-        alpha = bicubic(to_tensor(photo.pixels[..., -1:]), len(pixels) // len(photo.pixels))
-        pixels = np.concatenate([pixels, to_pixels(alpha, pixels.dtype)], axis=2)
+        pixels[..., -1:] = to_pixels(bicubic(to_tensor(photo.pixels[..., -1:]), scale), pixels.dtype)
     return Photo(pixels, photo.colour_profile)
 
 
@@ -126,7 +137,7 @@ def enlarge_files(model: nn.Module, sources: list[Path], settings: Settings) -> 
             with warnings.catch_warnings(record=True, action="always", category=ApproximateTilingWarning) as caught:
                 photo = read_photo(source)
                 enlarged = enlarge_photo(model, photo, settings.ensemble, show)
-            note = " ".join(str(w.message) for w in caught or () if w.category is ApproximateTilingWarning)
+            note = " ".join({str(w.message) for w in caught or () if w.category is ApproximateTilingWarning})
             note += " Only its first page or frame was enlarged." * photo.has_more_pages
             preview = _preview(photo, enlarged, scale) if len(results) < _PREVIEWS else None
             with storage_errors(stem):

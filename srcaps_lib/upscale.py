@@ -3,10 +3,13 @@
 import os
 import warnings
 from collections.abc import Callable
+from functools import partial
 from itertools import product
 from pathlib import Path
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from srcaps_lib import tiling, workbook
@@ -17,7 +20,7 @@ from srcaps_lib.runs import Run
 
 SHIPPED_RUN = Path(__file__).parent / "pretrained"
 MAX_OUTPUT_PIXELS = 1_000_000_000
-_TILE_MEMORY = 400 * 2**20
+_TILE_MEMORY = 256 * 2**20
 _WHOLE_MEMORY = 3 * 2**30  # A network whose tiles are only approximate gets this much before it is tiled.
 
 
@@ -57,36 +60,53 @@ def upscale(
     if image.ndim != 3 or len(image) != 3 or not image.numel() or not image.is_floating_point():
         raise DataError(f"upscale needs a float RGB image (3, H, W), not {image.dtype} {tuple(image.shape)}.")
     check_output_size(image.shape[1], image.shape[2], scale)
+    output, done = torch.zeros(3, image.shape[1] * scale, image.shape[2] * scale), 0
+    turns = list(product((False, True), repeat=3)) if ensemble else [(False, False, False)]
+
+    def add(target: NDArray[np.float32], rows: slice, columns: slice, values: Tensor) -> None:
+        nonlocal done
+        target[:, rows, columns] += values.numpy()
+        done += values.numel()
+        if on_progress:
+            on_progress(done / (len(turns) * output.numel()))
+
+    for swap, flip_rows, flip_columns in turns:
+        # NumPy flips without copying, so each turn adds straight into the one output.
+        source, target = (
+            (array.swapaxes(1, 2) if swap else array)[:, :: 1 - 2 * flip_rows, :: 1 - 2 * flip_columns]
+            for array in (image.detach().float().cpu().numpy(), output.numpy())
+        )
+        turned = torch.from_numpy(source.copy() if flip_rows or flip_columns else source)
+        for_each_tile(model, turned, partial(add, target), tile, precision, memory)
+    return output.div_(len(turns)).clamp_(0, 1)
+
+
+def for_each_tile(
+    model: nn.Module,
+    image: Tensor,
+    receive: Callable[[slice, slice, Tensor], None],
+    tile: int | None = None,
+    precision: str = "float32",
+    memory: float | None = None,
+) -> None:
+    """Gives `receive` the output's rows, columns and unclamped values, so that the whole need not exist in floats."""
     if tile is not None and tile < 1:
         raise SettingsError(f"tile must be at least 1 pixel, not {tile}.")
     dtype = DTYPES[choose("precision", precision, DTYPES)]
     device = next(model.parameters(), image).device
-    output = torch.zeros(3, image.shape[1] * scale, image.shape[2] * scale)
-    turns = list(product((False, True), repeat=3)) if ensemble else [(False, False, False)]
     was_training, used_tf32 = model.training, torch.backends.cudnn.allow_tf32
     try:
         model.eval()
         torch.backends.cudnn.allow_tf32 = False
         tile = tile or _choose_tile(model, image, memory, device)
         if tile < max(image.shape[1:]) and not tiling.has_finite_reach(model):
-            warnings.warn(ApproximateTilingWarning("Tiles only approximate this network's result."), stacklevel=2)
-        done = 0
+            warnings.warn(ApproximateTilingWarning("Tiles only approximate this network's result."), stacklevel=3)
         with torch.no_grad(), torch.autocast(device.type, dtype, dtype != torch.float32), reusing_memory():
-            for swap, flip_rows, flip_columns in turns:
-                # NumPy flips without copying, so each turn adds straight into the one output.
-                source, target = (
-                    (array.swapaxes(1, 2) if swap else array)[:, :: 1 - 2 * flip_rows, :: 1 - 2 * flip_columns]
-                    for array in (image.detach().float().cpu().numpy(), output.numpy())
-                )
-                for rows, columns, values in tiling.tiles(model, torch.from_numpy(source.copy()), tile, device):
-                    target[:, rows, columns] += values.numpy()
-                    done += values.numel()
-                    if on_progress:
-                        on_progress(done / (len(turns) * output.numel()))
+            for rows, columns, values in tiling.tiles(model, image, tile, device):
+                receive(rows, columns, values)
     finally:
         model.train(was_training)
         torch.backends.cudnn.allow_tf32 = used_tf32
-    return output.div_(len(turns)).clamp_(0, 1)
 
 
 def check_output_size(height: int, width: int, scale: int) -> None:
