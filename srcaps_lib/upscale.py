@@ -20,8 +20,9 @@ from srcaps_lib.runs import Run
 
 SHIPPED_RUN = Path(__file__).parent / "pretrained"
 MAX_OUTPUT_PIXELS = 1_000_000_000
-_TILE_MEMORY = 256 * 2**20
-_WHOLE_MEMORY = 3 * 2**30  # A network whose tiles are only approximate gets this much before it is tiled.
+_USUAL_MEMORY = 256 * 2**20
+_MOST_MEMORY = 3 * 2**30  # For networks whose tiles would be mostly margin, or are only approximate.
+_ALWAYS_WHOLE = 128  # Up to this side, sizing the tiles would be a noticeable part of the work.
 
 
 class ApproximateTilingWarning(UserWarning):
@@ -117,8 +118,12 @@ def check_output_size(height: int, width: int, scale: int) -> None:
 
 
 def _choose_tile(model: nn.Module, image: Tensor, memory: float | None, device: torch.device) -> int:
-    memory = memory or (_TILE_MEMORY if tiling.has_finite_reach(model) else _WHOLE_MEMORY)
-    side, margin = tiling.side_within(model, memory, device), tiling.overlap(model)
+    if memory is None and image[0].numel() <= _ALWAYS_WHOLE**2:
+        return max(image.shape[1:])
+    side, margin = tiling.side_within(model, memory or _MOST_MEMORY, device), tiling.overlap(model)
+    if memory is None and tiling.has_finite_reach(model):
+        usual = int(side * (_USUAL_MEMORY / _MOST_MEMORY) ** 0.5)
+        side = min(side, max(usual, 10 * margin))
     if image[0].numel() <= side**2:
         return max(image.shape[1:])
     return max(side - 2 * margin, 2 * margin)  # Any smaller, and the margins are nearly all of the work.
