@@ -52,7 +52,8 @@ def test_tiles_follow_the_memory_budget():
 
 
 def test_rcan_is_never_tiled_silently(small_data, monkeypatch):
-    monkeypatch.setattr(upscale_module, "_WHOLE_MEMORY", 1000)
+    monkeypatch.setattr(upscale_module, "_MOST_MEMORY", 1000)
+    monkeypatch.setattr(upscale_module, "_ALWAYS_WHOLE", 0)
     model, path = tiny_model("rcan"), save("big/a.png", picture(280, 280))
     (images,) = load_tests(["big"], 4, Path("cache"))
     with warnings.catch_warnings(action="error", category=ApproximateTilingWarning):
