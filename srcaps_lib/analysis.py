@@ -27,7 +27,9 @@ def read_groups(settings: Settings) -> tuple[list[Results], list[str]]:
         try:
             budget, scores = run.config.recipe.budget, read_scores(run.folder)
             run.check_records()
-            if run.divergence or (run.is_done and protocol in set(scores.protocol)):
+            if divergence := run.divergence:
+                notes.append(f"{run.name} diverged. {divergence}")
+            if divergence or (run.is_done and protocol in set(scores.protocol)):
                 by_budget[digest(budget.model_dump())].append((run, scores))
             elif run.is_done:
                 notes.append(f"{run.name} has no {protocol} scores. Repeat its command with that in `protocols`.")
@@ -38,12 +40,6 @@ def read_groups(settings: Settings) -> tuple[list[Results], list[str]]:
     cached = {scores_fingerprint(images): images for images in _cached_sets(settings.cache_folder)}
     bicubic = read_scores(bicubic_folder(settings.outputs))
     groups = [group for members in by_budget.values() for group in _by_test_set(members, bicubic, cached, settings)]
-    notes += [
-        f"{run.name} diverged. {run.divergence}"
-        for members in by_budget.values()
-        for run, _ in members
-        if run.divergence
-    ]
     return sorted(groups, key=lambda group: -sum(map(len, group.runs.values()))), notes
 
 

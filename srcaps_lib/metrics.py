@@ -47,6 +47,11 @@ METRICS = {
 }
 
 
+def fits(side: int, scale: int, protocol: str, metric: str) -> bool:
+    """Whether an image with this shorter side is large enough for the metric, once the protocol has cut its border."""
+    return side - 2 * scale * (protocol == "y") >= METRICS[metric].least_side
+
+
 def missing_reason(metric: str) -> str:
     """Why `score` gives NaN for this metric."""
     if metric in ORIENTATION_METRICS:

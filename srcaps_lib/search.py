@@ -5,6 +5,7 @@ import os
 import shutil
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ from srcaps_lib.config import MODEL_OPTIONS, Settings, find_metric, load_setting
 from srcaps_lib.data.cache import refuse
 from srcaps_lib.data.splits import Splits
 from srcaps_lib.errors import SettingsError, TrainingError
-from srcaps_lib.metrics import METRICS, PROTOCOLS, missing_reason
+from srcaps_lib.metrics import METRICS, PROTOCOLS, fits, missing_reason
 from srcaps_lib.progress import Progress
 from srcaps_lib.recipe import Recipe, make_recipe
 from srcaps_lib.results import CONTROL
@@ -58,7 +59,7 @@ class Search:
     def objective(self) -> tuple[str, str]:
         return find_metric(self.settings.objective, tuple(PROTOCOLS))
 
-    @property
+    @cached_property
     def folder(self) -> Path:
         images = self.data.validation.fingerprint
         recipes = [self.recipe({}), *(self.recipe({"loss": loss}) for loss in self.space.get("loss", ()))]
@@ -85,7 +86,7 @@ class Trials:
     values: dict[str, dict[str, Any]]  # By trial.
     reports: pd.DataFrame  # trial, step, objective
 
-    @property
+    @cached_property
     def standings(self) -> pd.DataFrame:
         """Each trial's last report: those that ran longest first, the best first among them, and diverged ones last."""
         last = self.reports.sort_values("step").groupby("trial").tail(1)
@@ -119,8 +120,8 @@ def plan_search(settings: Settings) -> Search:
     )
     search = Search(settings, data, space, precision, settings.outputs)
     protocol, metric = search.objective
-    least_side = METRICS[metric].least_side + 2 * settings.scale * (protocol == "y")
-    small = [e.name for e in data.validation.entries if min(e.lr_height, e.lr_width) * settings.scale < least_side]
+    pictures = data.validation
+    small = [e.name for e in pictures.entries if not fits(pictures.shorter_side(e), settings.scale, protocol, metric)]
     shared = [same for images in (data.train, *data.tests) for same in data.validation.shared_with(images)]
     refuse(
         [f"The objective cannot be computed on {name}: {missing_reason(metric)}." for name in small]
@@ -138,8 +139,11 @@ def _check_choices(search: Search) -> None:
             choice = {name: value} | variant
             try:
                 recipe = search.recipe(choice)
-                with torch.random.fork_rng(devices=[]):
-                    rehearse(recipe) if isinstance(value, str) else recipe.build()
+                if isinstance(value, str):
+                    rehearse(recipe)
+                else:
+                    with torch.random.fork_rng(devices=[]):
+                        recipe.build()
             except SettingsError as error:
                 raise SettingsError(f"The search space allows {choice}, which cannot run. {error}") from None
 

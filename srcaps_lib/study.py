@@ -17,7 +17,7 @@ from srcaps_lib.data.splits import Splits, load_splits
 from srcaps_lib.errors import SettingsError, TrainingError, WorkbookError, WriteError
 from srcaps_lib.evaluate import Method, network_method, stored_scores
 from srcaps_lib.hardware import DTYPES, best_precision, find_device
-from srcaps_lib.metrics import METRICS, missing_reason
+from srcaps_lib.metrics import fits, missing_reason
 from srcaps_lib.models.srcnn import Bicubic
 from srcaps_lib.progress import Progress
 from srcaps_lib.recipe import Recipe
@@ -111,8 +111,7 @@ def plan(
 
 def _check_primary(settings: Settings, images: ImageSet) -> None:
     protocol, metric = settings.primary
-    side = max(min(entry.lr_height, entry.lr_width) - 2 * (protocol == "y") for entry in images.entries) * images.scale
-    if side < METRICS[metric].least_side:
+    if not fits(max(map(images.shorter_side, images.entries)), images.scale, protocol, metric):
         raise SettingsError(f"primary_metric {metric} fits no image of {images.name}: {missing_reason(metric)}.")
 
 
@@ -212,7 +211,8 @@ def _collect(study: Study, outcomes: dict[tuple[str, int], Outcome], tables: lis
         run = jobs[arm, seed].run
         if isinstance(outcome, str):
             failures.append(Failure(arm, seed, outcome))
-            shown[arm] += [run] * (not run.is_done)  # A finished run that failed has damaged files.
+            if not run.is_done:  # A finished run that failed has damaged files.
+                shown[arm].append(run)
         else:
             shown[arm].append(run)
             tables.append((arm, seed, outcome))

@@ -77,6 +77,10 @@ class ImageSet:
         hr = self.pixels[entry.offset : middle].reshape(height * self.scale, width * self.scale, 3)
         return to_tensor(lr), to_tensor(hr)
 
+    def shorter_side(self, entry: Entry) -> int:
+        """In HR pixels."""
+        return min(entry.lr_height, entry.lr_width) * self.scale
+
     def subset(self, entries: Sequence[Entry], name: str | None = None) -> "ImageSet":
         subset = replace(self, entries=tuple(entries), name=name or self.name)
         vars(subset)["pixels"] = self.pixels

@@ -51,22 +51,22 @@ def set_name(folder: Path) -> str:
     return folder.parent.name if re.fullmatch(r"hr|gt|gtmod12|image_srf_\d", folder.name.lower()) else folder.name
 
 
-def list_pairs(folder: Path, scale: int) -> Listing:
+def list_pairs(name: str, folder: Path, scale: int) -> Listing:
     """`folder` is a data set's folder, or the folder of HR images inside it."""
     if not folder.is_dir():
-        return Listing(folder.name, problems=[f"{folder} is not a folder. Layouts understood: {LAYOUTS}."])
+        return Listing(name, problems=[f"{folder} is not a folder. Layouts understood: {LAYOUTS}."])
     inside = _subfolders(folder)
     hr_folders = [inside[name] for name in _HR_FOLDERS if name in inside]
     selfexsr = sorted(path for name, path in inside.items() if re.fullmatch(r"image_srf_\d", name))
     if {"div2k_train_hr", "div2k_valid_hr"} <= inside.keys():
         choices = f"{inside['div2k_train_hr']} or {inside['div2k_valid_hr']}"
-        return Listing(folder.name, problems=[f"{folder} holds two data sets. Name {choices}."])
+        return Listing(name, problems=[f"{folder} holds two data sets. Name {choices}."])
     source = inside.get(f"image_srf_{scale}") or next(iter(selfexsr[::-1] + hr_folders), folder)
     if source != folder and image_files(folder):
-        return Listing(folder.name, problems=[f"{folder} holds images and so may {source}. Name that, or move it out."])
+        return Listing(name, problems=[f"{folder} holds images and so may {source}. Name that, or move it out."])
     source = _subfolders(source).get(source.name.lower(), source)  # Windows unpacks x.zip into x/x/.
 
-    listing, files = Listing(set_name(folder)), image_files(source)
+    listing, files = Listing(name), image_files(source)
     marked = {role: [path for path in files if name_key(path).endswith(f"_{role}")] for role in ("hr", "lr")}
     if any(_SELFEXSR.fullmatch(path.stem) for path in files):
         _pair_selfexsr(listing, files, scale)

@@ -30,8 +30,7 @@ def list_source(source: str, scale: int) -> Listing:
     folder = workbook.resolve(source)
     name = next((name for name in NAMED_SETS if name.lower() == source.lower()), None)
     if name is None or folder.is_dir():
-        listing = list_pairs(folder, scale)
-        listing.name = set_name(workbook.as_named(source))
+        listing = list_pairs(set_name(workbook.as_named(source)), folder, scale)
         if not folder.exists():
             listing.problems[0] += f" Sets known by name: {', '.join([*BUILT_IN, *NAMED_SETS])}."
         return listing
@@ -39,6 +38,4 @@ def list_source(source: str, scale: int) -> Listing:
     folder = downloads_folder() / collection / inside
     if not folder.is_dir():
         return Listing(name, problems=[f"{name} is not downloaded yet. Run: srcaps download {collection}"])
-    listing = list_pairs(folder, scale)
-    listing.name = name
-    return listing
+    return list_pairs(name, folder, scale)

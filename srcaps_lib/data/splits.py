@@ -71,7 +71,7 @@ def load_splits(
     refuse(problems)
 
     whole, notes = _without(sets[0][0], exclude), []
-    usable = [entry for entry in whole.entries if min(entry.lr_height, entry.lr_width) * scale >= patch_size]
+    usable = [entry for entry in whole.entries if whole.shorter_side(entry) >= patch_size]
     if len(usable) <= holdout:
         refuse(
             [f"{whole.name} needs over {holdout} images as large as a {patch_size} px patch, and has {len(usable)}."]
