@@ -9,8 +9,9 @@ from pathlib import Path
 import torch
 
 from benchmarks import images, quality, steps, studies
-from srcaps_lib import workbook
-from srcaps_lib.hardware import best_precision, describe, find_device
+from srcaps_lib.base import workbook
+from srcaps_lib.base.hardware import best_precision, describe, find_device
+from srcaps_lib.cli import lay_out
 
 BENCHMARKS = {
     "srcaps": steps.srcaps,
@@ -43,7 +44,7 @@ if __name__ == "__main__":
     print(f"bf16 matrix units (AMX): {torch.cpu._is_amx_tile_supported()}; torch {torch.__version__}")
     for name in names:
         with tempfile.TemporaryDirectory() as folder:
-            workbook.lay_out(Path(folder))
+            lay_out(Path(folder))
             os.chdir(folder)
             print(f"\n{name}", flush=True)
             BENCHMARKS[name]()

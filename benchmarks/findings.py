@@ -2,10 +2,10 @@
 
 import pandas as pd
 
-from srcaps_lib import figures, files, workbook
-from srcaps_lib.ablation import plan_ablation, plan_baselines, run_study
+from srcaps_lib.base import files, workbook
 from srcaps_lib.config import load_settings, read_params
-from srcaps_lib.report import wording
+from srcaps_lib.experiments.designs import plan_ablation, plan_baselines, run_study
+from srcaps_lib.report import figures, wording
 
 KEPT_METRICS = ("psnr", "ssim", "three_psnr", "three_ssim", "psnr_diagonal", "diagonal_gap")
 

@@ -7,14 +7,14 @@ from pathlib import Path
 import torch
 
 from benchmarks.measure import gigabytes, isolated, seconds, show
-from srcaps_lib import photos, widgets
 from srcaps_lib.config import load_settings
 from srcaps_lib.data.cache import load_images
 from srcaps_lib.data.patches import Patches
 from srcaps_lib.data.sources import built_in_photo
 from srcaps_lib.images import read_image, resize, write_image
 from srcaps_lib.models import build_model, model_options
-from srcaps_lib.upscale import upscale
+from srcaps_lib.report import widgets
+from srcaps_lib.upscale import photos, upscale
 
 
 def _photo(height: int, width: int) -> torch.Tensor:

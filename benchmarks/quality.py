@@ -7,9 +7,9 @@ from pathlib import Path
 import pandas as pd
 
 from benchmarks.measure import notebook_seconds, show
-from srcaps_lib.ablation import plan_training, run_study
 from srcaps_lib.config import load_settings
 from srcaps_lib.data.splits import load_tests
+from srcaps_lib.experiments.designs import plan_training, run_study
 from srcaps_lib.metrics import score
 from srcaps_lib.upscale import load_model, upscale
 

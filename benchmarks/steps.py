@@ -7,16 +7,16 @@ import torch
 from torch import Tensor, nn
 
 from benchmarks.measure import gigabytes, isolated, seconds, show
+from srcaps_lib.base.hardware import best_precision, find_device, reusing_memory
 from srcaps_lib.config import load_settings
 from srcaps_lib.data.patches import Patches
-from srcaps_lib.hardware import best_precision, find_device, reusing_memory
+from srcaps_lib.experiments.study import load_data
 from srcaps_lib.losses import build_loss
 from srcaps_lib.models import build_model
 from srcaps_lib.models.cost import multiply_adds_per_pixel
 from srcaps_lib.models.plain import plain_srcaps
-from srcaps_lib.recipe import make_recipe
 from srcaps_lib.runs import Run
-from srcaps_lib.study import load_data
+from srcaps_lib.runs.recipe import make_recipe
 from srcaps_lib.training.stepper import Stepper, make_fabric
 from srcaps_lib.upscale import upscale
 

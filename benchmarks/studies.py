@@ -5,11 +5,11 @@ import time
 from pathlib import Path
 
 from benchmarks.measure import isolated, notebook_seconds, show
-from srcaps_lib import cluster
-from srcaps_lib.ablation import plan_ablation
 from srcaps_lib.config import load_settings
+from srcaps_lib.experiments.designs import plan_ablation
+from srcaps_lib.experiments.study import complete
 from srcaps_lib.runs import Run
-from srcaps_lib.study import complete
+from srcaps_lib.training import cluster
 from srcaps_lib.training.job import Job
 
 

@@ -1,12 +1,32 @@
 """The `srcaps` command: lay out a workbook, or fetch the public data sets."""
 
 import argparse
+import shutil
 import sys
 from pathlib import Path
 
-from srcaps_lib import __version__, workbook
+from srcaps_lib import __version__
+from srcaps_lib.base.errors import WorkbookError
+from srcaps_lib.base.files import storage_errors
+from srcaps_lib.base.workbook import TEMPLATE
 from srcaps_lib.data.download import COLLECTIONS, download
-from srcaps_lib.errors import WorkbookError
+
+
+def lay_out(folder: Path) -> tuple[list[Path], list[Path]]:
+    """Copy the notebooks and params into `folder`. Returns the files written, and those left as they were."""
+    written: list[Path] = []
+    kept: list[Path] = []
+    sources = [*TEMPLATE.glob("notebooks/*.ipynb"), *TEMPLATE.glob("params/**/*.yaml"), TEMPLATE / "outputs/README.md"]
+    for source in sorted(sources):
+        target = folder / source.relative_to(TEMPLATE)
+        if target.exists() or target.is_symlink():
+            kept.append(target)
+            continue
+        with storage_errors(target):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, target)
+        written.append(target)
+    return written, kept
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -20,7 +40,7 @@ def main(arguments: list[str] | None = None) -> None:
     options = parser.parse_args(arguments)
     try:
         if options.command == "init":
-            written, kept = workbook.lay_out(options.folder)
+            written, kept = lay_out(options.folder)
             for path in kept:
                 print(f"Kept the existing {path}")
             print(f"Wrote {len(written)} files. In {options.folder}, try:")

@@ -8,9 +8,9 @@ from typing import Annotated, Any, Self
 import yaml
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
-from srcaps_lib import workbook
-from srcaps_lib.errors import SettingsError, choose, unknown
-from srcaps_lib.hardware import DTYPES
+from srcaps_lib.base import workbook
+from srcaps_lib.base.errors import SettingsError, choose, unknown
+from srcaps_lib.base.hardware import DTYPES
 from srcaps_lib.losses import canonical_loss
 from srcaps_lib.metrics import PROTOCOLS, RECORDED
 from srcaps_lib.models import MODELS, NO_VARIANT, SCALES, variant_names

@@ -9,11 +9,10 @@ import flip_evaluator
 import torch
 from torch import Tensor
 
-from srcaps_lib import regions
-from srcaps_lib.errors import DataError, choose
-from srcaps_lib.filters import gradients, luminance, region_masks
-from srcaps_lib.images import crop_to_multiple, quantize
-from srcaps_lib.ssim import WINDOW, ssim_maps
+from srcaps_lib.base.errors import DataError, choose
+from srcaps_lib.images import crop_to_multiple, quantize, regions
+from srcaps_lib.images.filters import gradients, luminance, region_masks
+from srcaps_lib.images.ssim import WINDOW, ssim_maps
 
 PROTOCOLS = {"y": ("psnr", "ssim", "three_psnr", "three_ssim"), "rgb": ("psnr", "ssim", "ms_ssim", "flip")}
 ORIENTATION_METRICS = ("psnr_horizontal", "psnr_vertical", "psnr_diagonal", "diagonal_gap")

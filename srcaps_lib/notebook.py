@@ -4,9 +4,9 @@ import ast
 from pathlib import Path
 from typing import Any
 
-from srcaps_lib import workbook
+from srcaps_lib.base import workbook
+from srcaps_lib.base.errors import SettingsError, unknown
 from srcaps_lib.config import Settings, load_settings, preset_values
-from srcaps_lib.errors import SettingsError, unknown
 
 _INJECTED_HEADING = "# Parameters\n"  # How papermill's cell begins.
 _SHIPPED_PRESETS = ("smoke", "quick", "standard", "paper")

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, optim
 
-from srcaps_lib.errors import SettingsError, choose
+from srcaps_lib.base.errors import SettingsError, choose
 
 _WARM_UP = 0.1
 _BETA1 = 0.9

@@ -9,7 +9,7 @@ os.environ["OMP_NUM_THREADS"] = "1"
 
 import torch
 
-from srcaps_lib import workbook
+from srcaps_lib.cli import lay_out
 from srcaps_lib.config import load_settings
 from tests.helpers import write_pictures
 
@@ -24,7 +24,7 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def book(tmp_path, monkeypatch):
     """Every test runs in a workbook of its own, from a fixed random state."""
-    workbook.lay_out(tmp_path / "book")
+    lay_out(tmp_path / "book")
     monkeypatch.chdir(tmp_path / "book")
     torch.manual_seed(0)
     return tmp_path / "book"

@@ -9,7 +9,7 @@ import psutil
 import torch
 from PIL import Image
 
-from srcaps_lib.ablation import plan_training, run_study
+from srcaps_lib.experiments.designs import plan_training, run_study
 from srcaps_lib.models import build_model, model_options
 
 ROOT = Path(__file__).parents[1]

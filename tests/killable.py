@@ -6,9 +6,9 @@ import signal
 import sys
 from pathlib import Path
 
-from srcaps_lib.ablation import plan_ablation, plan_training, run_study
 from srcaps_lib.config import load_settings
-from srcaps_lib.study import complete
+from srcaps_lib.experiments.designs import plan_ablation, plan_training, run_study
+from srcaps_lib.experiments.study import complete
 
 
 def die():

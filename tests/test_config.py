@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from srcaps_lib.ablation import plan_ablation, plan_training
+from srcaps_lib.base.errors import SettingsError
 from srcaps_lib.config import Settings, load_settings
-from srcaps_lib.errors import SettingsError
+from srcaps_lib.experiments.designs import plan_ablation, plan_training
 from tests.helpers import ROOT
 
 

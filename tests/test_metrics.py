@@ -7,12 +7,12 @@ import torch
 from skimage.color import rgb2ycbcr
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
-from srcaps_lib.comparison import compare_methods
+from srcaps_lib.base.errors import DataError
 from srcaps_lib.config import load_settings
-from srcaps_lib.distortions import equally_scored
-from srcaps_lib.errors import DataError
-from srcaps_lib.filters import region_masks
+from srcaps_lib.experiments.evaluation import compare_methods
+from srcaps_lib.images.filters import region_masks
 from srcaps_lib.metrics import ORIENTATION_METRICS, flip_map, score
+from srcaps_lib.report.distortions import equally_scored
 from tests.helpers import FIXTURES, picture, tensor
 
 REFERENCE = json.loads((FIXTURES / "scores.json").read_text())

@@ -12,8 +12,8 @@ import pytest
 from papermill import inspect_notebook
 from PIL import Image
 
+from srcaps_lib.base.errors import SettingsError
 from srcaps_lib.config import Settings
-from srcaps_lib.errors import SettingsError
 from srcaps_lib.losses import LOSSES
 from srcaps_lib.models import MODELS, VARIANTS
 from srcaps_lib.notebook import read_settings

@@ -33,6 +33,9 @@ def test_a_built_wheel_works_outside_the_checkout(tmp_path, monkeypatch):
     subprocess.run([site / "bin/srcaps", "init", tmp_path / "new"], check=True)
     os.chdir(tmp_path / "new")
     check = "from srcaps_lib import upscale; print(upscale.__file__, upscale.load_model().scale)"
-    assert subprocess.check_output([sys.executable, "-c", check], text=True) == f"{site}/srcaps_lib/upscale.py 4\n"
+    assert (
+        subprocess.check_output([sys.executable, "-c", check], text=True)
+        == f"{site}/srcaps_lib/upscale/__init__.py 4\n"
+    )
     papermill("ablation", loss="sobel_l1", protocols="y")
     assert "sobel_l1" in (report_folder() / "report.html").read_text()

@@ -13,11 +13,11 @@ from filelock import FileLock
 from numpy.typing import NDArray
 from torch import Tensor
 
-from srcaps_lib import files
+from srcaps_lib.base import files
+from srcaps_lib.base.errors import DataError
 from srcaps_lib.data.layouts import Pair
 from srcaps_lib.data.likeness import Signature, shared_pictures, signature
 from srcaps_lib.data.sources import list_source
-from srcaps_lib.errors import DataError
 from srcaps_lib.images import downscale, read_photo, to_pixels, to_tensor
 
 _CACHE_VERSION = 1

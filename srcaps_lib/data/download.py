@@ -7,9 +7,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from srcaps_lib import workbook
-from srcaps_lib.errors import DataError
-from srcaps_lib.files import storage_errors
+from srcaps_lib.base import workbook
+from srcaps_lib.base.errors import DataError
+from srcaps_lib.base.files import storage_errors
 
 # Each collection's archives, by address, with their published checksums.
 COLLECTIONS = {

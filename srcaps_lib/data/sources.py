@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 from pathlib import Path
 
-from srcaps_lib import workbook
+from srcaps_lib.base import workbook
 from srcaps_lib.data.download import NAMED_SETS, downloads_folder
 from srcaps_lib.data.layouts import Listing, Pair, list_pairs, set_name
 

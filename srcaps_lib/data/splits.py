@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
+from srcaps_lib.base.errors import DataError
 from srcaps_lib.data.cache import ImageSet, load_images, refuse
-from srcaps_lib.errors import DataError
 
 Loaded = TypeVar("Loaded")
 

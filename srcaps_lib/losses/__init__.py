@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from srcaps_lib.errors import SettingsError, choose
+from srcaps_lib.base.errors import SettingsError, choose
 from srcaps_lib.losses import fixed
 from srcaps_lib.losses.adaptive import AdaptiveLoss
 

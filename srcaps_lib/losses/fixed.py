@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from srcaps_lib import filters, regions
-from srcaps_lib.ssim import WINDOW, ssim_maps
+from srcaps_lib.images import filters, regions
+from srcaps_lib.images.ssim import WINDOW, ssim_maps
 
 _SCALE_WEIGHTS = (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)  # Wang, Simoncelli and Bovik 2003.
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import nn
 
-from srcaps_lib.errors import SettingsError, choose, unknown
+from srcaps_lib.base.errors import SettingsError, choose, unknown
 from srcaps_lib.models.edsr import EDSR
 from srcaps_lib.models.network import Network
 from srcaps_lib.models.rcan import RCAN

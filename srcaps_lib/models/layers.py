@@ -1,10 +1,11 @@
-"""The convolution that every network here is made of."""
+"""The convolution that every network here is made of, and the small layers that several share."""
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from srcaps_lib.filters import border_weights
+from srcaps_lib.images import bicubic
+from srcaps_lib.images.filters import border_weights
 
 COLOURS = 3
 DIV2K_MEAN = (0.4488, 0.4371, 0.4040)
@@ -48,6 +49,19 @@ class Conv(nn.Conv2d):
         self.clear(self.carriers)
         for colour in range(COLOURS):
             self.weight[colour * len(kernels) : (colour + 1) * len(kernels), colour] = kernels
+
+
+class Bicubic(nn.Module):
+    """Interpolation as a network without parameters."""
+
+    reach = 2
+
+    def __init__(self, scale: int) -> None:
+        super().__init__()
+        self.scale = scale
+
+    def forward(self, image: Tensor) -> Tensor:
+        return bicubic(image, self.scale)
 
 
 class MeanShift(nn.Module):

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from srcaps_lib.filters import coordinates
+from srcaps_lib.images.filters import coordinates
 from srcaps_lib.models.layers import Conv
 
 SUPERVISION_WEIGHTS = (0.5, 0.5, 1.0)

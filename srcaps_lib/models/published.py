@@ -8,7 +8,7 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from srcaps_lib.errors import StorageError
+from srcaps_lib.base.errors import StorageError
 from srcaps_lib.models import build_model
 from srcaps_lib.models.layers import DIV2K_MEAN
 

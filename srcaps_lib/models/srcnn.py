@@ -2,22 +2,8 @@
 
 from torch import Tensor, nn
 
-from srcaps_lib.images import bicubic
-from srcaps_lib.models.layers import COLOURS, Conv
+from srcaps_lib.models.layers import COLOURS, Bicubic, Conv
 from srcaps_lib.models.network import Network
-
-
-class Bicubic(nn.Module):
-    """Interpolation as a network without parameters."""
-
-    reach = 2
-
-    def __init__(self, scale: int) -> None:
-        super().__init__()
-        self.scale = scale
-
-    def forward(self, image: Tensor) -> Tensor:
-        return bicubic(image, self.scale)
 
 
 class Reconstruction(nn.Module):

@@ -9,8 +9,8 @@ from typing import TypeVar
 
 from torch import Tensor, nn
 
-from srcaps_lib.errors import SettingsError
-from srcaps_lib.filters import luminance, region_masks, sobel_edges
+from srcaps_lib.base.errors import SettingsError
+from srcaps_lib.images.filters import luminance, region_masks, sobel_edges
 from srcaps_lib.models.capsules import CapsuleBlock, CapsuleConv, ConvBlock
 from srcaps_lib.models.layers import Conv
 from srcaps_lib.models.network import SUPERVISION_WEIGHTS, Network

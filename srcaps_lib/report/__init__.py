@@ -8,14 +8,15 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from srcaps_lib import __version__, files
+from srcaps_lib import __version__
+from srcaps_lib.base import files
+from srcaps_lib.base.errors import StorageError
 from srcaps_lib.config import Settings
-from srcaps_lib.errors import StorageError
+from srcaps_lib.experiments.results import Results
 from srcaps_lib.report import wording
 from srcaps_lib.report.exports import to_latex, to_markdown
 from srcaps_lib.report.html import TEMPLATES, Section
 from srcaps_lib.report.repeat import OPERATIONAL, settings_section
-from srcaps_lib.results import Results
 
 
 class Report:

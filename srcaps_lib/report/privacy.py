@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from srcaps_lib import workbook
+from srcaps_lib.base import workbook
 
 # A folder's name may hold spaces, commas and quotes, but not the comma or quote before the next path.
 _FOLDER = r"""[/\\](?:(?!, [/\\]|['"][/\\])[^/\\\n:])+"""

@@ -5,8 +5,8 @@ from typing import Any
 
 import pandas as pd
 
+from srcaps_lib.experiments.results import BICUBIC, CONTROL, Measure, Results
 from srcaps_lib.metrics import METRICS
-from srcaps_lib.results import BICUBIC, CONTROL, Measure, Results
 
 MISSING = "n/a"
 

@@ -13,9 +13,9 @@ from pathlib import Path
 
 import torch
 
-from srcaps_lib.errors import TrainingError, WorkbookError
-from srcaps_lib.files import write_file
-from srcaps_lib.hardware import find_device
+from srcaps_lib.base.errors import TrainingError, WorkbookError
+from srcaps_lib.base.files import write_file
+from srcaps_lib.base.hardware import find_device
 from srcaps_lib.training.job import Job
 from srcaps_lib.training.loop import Observer, train
 from srcaps_lib.training.shipping import pack, unpack

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from srcaps_lib.config import Settings
 from srcaps_lib.data.splits import Splits
-from srcaps_lib.recipe import Recipe
 from srcaps_lib.runs import Run
+from srcaps_lib.runs.recipe import Recipe
 
 
 @dataclass(frozen=True)

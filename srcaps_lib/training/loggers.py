@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Any
 
-from srcaps_lib.errors import SettingsError
+from srcaps_lib.base.errors import SettingsError
 from srcaps_lib.training.job import Job
 
 _PACKAGES = {"tensorboard": ("tensorboard",), "comet": ("comet_ml", "pytorch_lightning")}

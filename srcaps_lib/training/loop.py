@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from srcaps_lib.base.errors import TrainingError
+from srcaps_lib.base.hardware import find_device, reusing_memory
 from srcaps_lib.data.patches import Patches
-from srcaps_lib.errors import TrainingError
-from srcaps_lib.evaluate import network_method
-from srcaps_lib.hardware import find_device, reusing_memory
 from srcaps_lib.metrics import score
 from srcaps_lib.models.cost import count_parameters, multiply_adds_per_pixel
 from srcaps_lib.runs import RunConfig
@@ -19,6 +18,7 @@ from srcaps_lib.training.job import Job
 from srcaps_lib.training.loggers import open_loggers
 from srcaps_lib.training.provenance import provenance
 from srcaps_lib.training.stepper import Stepper, make_fabric
+from srcaps_lib.upscale.scoring import network_method
 
 if TYPE_CHECKING:
     from lightning_fabric import Fabric

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 import srcaps_lib
-from srcaps_lib.hardware import describe
+from srcaps_lib.base.hardware import describe
 
 
 def _commit() -> str | None:

@@ -2,8 +2,8 @@
 
 import torch
 
-from srcaps_lib.errors import SettingsError, WorkbookError
-from srcaps_lib.recipe import Recipe
+from srcaps_lib.base.errors import SettingsError, WorkbookError
+from srcaps_lib.runs.recipe import Recipe
 from srcaps_lib.training.stepper import Stepper, make_fabric
 
 

@@ -11,7 +11,7 @@ from srcaps_lib.losses import WeightedSum, build_loss
 from srcaps_lib.models.capsules import CapsuleBlock
 from srcaps_lib.models.network import Network
 from srcaps_lib.optimizers import build_optimizer, rate_factor, takes_channels_last
-from srcaps_lib.recipe import Recipe
+from srcaps_lib.runs.recipe import Recipe
 
 if TYPE_CHECKING:
     from lightning_fabric import Fabric

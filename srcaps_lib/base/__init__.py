@@ -1,0 +1,1 @@
+"""Errors, atomic files, paths, hardware and progress."""

@@ -1,0 +1,101 @@
+"""Writes that either finish or leave the old file, and text that stays text."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+from uuid import uuid4
+
+import pandas as pd
+
+from srcaps_lib.base.errors import StorageError, WriteError
+
+PARTIAL_SUFFIX = ".partial"
+_FORMULA_START = r"^(?=[=+\-@\t\r'])"
+
+
+@contextmanager
+def storage_errors(path: Path) -> Iterator[None]:
+    """Turn a failed write into a message that names the path."""
+    try:
+        yield
+    except OSError as error:
+        raise WriteError(
+            f"Cannot write {path}: {error.strerror or error}. Free some space or choose a writable folder, "
+            "then repeat the command. What was saved before is intact."
+        ) from error
+
+
+@contextmanager
+def atomic_file(path: Path) -> Iterator[IO[bytes]]:
+    """A binary file that takes the name `path` only once it is whole and on disk."""
+    partial = path.with_name(f".{uuid4().hex}{PARTIAL_SUFFIX}")
+    try:
+        with storage_errors(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with partial.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(partial, path)
+    finally:
+        with suppress(OSError):
+            partial.unlink()
+
+
+def remove_partial_files(folder: Path) -> None:
+    """Clear what killed writers left. The caller holds the folder's lock."""
+    for partial in folder.glob(f".*{PARTIAL_SUFFIX}"):
+        partial.unlink()
+
+
+def write_file(path: Path, content: bytes | str) -> None:
+    with atomic_file(path) as file:
+        file.write(content.encode(errors="replace") if isinstance(content, str) else content)
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_file(path, json.dumps(content, indent=1) + "\n")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise StorageError(f"{path} is missing or damaged: {error}") from error
+
+
+def write_csv(path: Path, table: pd.DataFrame) -> None:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+    def as_text(cell: Any) -> Any:
+        return re.sub(_FORMULA_START, "'", cell) if isinstance(cell, str) else cell
+
+    write_file(path, table.map(as_text).rename(columns=as_text).to_csv(index=False, lineterminator="\r\n"))
+
+
+def read_csv(path: Path, text_columns: list[str]) -> pd.DataFrame:
+    """The inverse of `write_csv`; floats come back bit for bit."""
+    try:
+        table = pd.read_csv(path, dtype=str, na_filter=False)
+        for name, cells in table.items():
+            table[name] = (
+                cells.str.removeprefix("'") if name in text_columns else [float(cell or "nan") for cell in cells]
+            )
+        return table
+    except (OSError, ValueError) as error:
+        raise StorageError(f"{path} is missing or damaged: {error}") from error
+
+
+def digest(content: Any, length: int = 12) -> str:
+    """A short, stable hash of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:length]
+
+
+def slug(text: str) -> str:
+    """`text` cut down to a safe part of a file name."""
+    return re.sub(r"[^\w+.]+", "_", text).strip("._")[:48] or "_"

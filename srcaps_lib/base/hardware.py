@@ -1,0 +1,59 @@
+"""What this machine can do, and how to get the most from it."""
+
+import ctypes
+import platform
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from srcaps_lib.base.errors import SettingsError, unknown
+
+DTYPES = {"float32": torch.float32, "bf16": torch.bfloat16, "float16": torch.float16}
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4  # glibc's numbers for mallopt.
+_REUSING = threading.Lock()  # Validation inside training must not switch it off again.
+
+
+def find_device(name: str = "auto") -> torch.device:
+    present = ["cpu", *["mps"] * torch.backends.mps.is_available()]
+    present += [f"cuda:{index}" for index in reversed(range(torch.cuda.device_count()))]
+    name = {"auto": present[-1], "cuda": "cuda:0", "gpu": "cuda:0"}.get(name, name)
+    if name in present:
+        return torch.device(name)
+    if re.fullmatch(r"mps|cuda:\d+", name):
+        raise SettingsError(f"The device {name!r} is not on this machine. Choices: auto, {', '.join(present)}.")
+    raise unknown("device", name, ["auto", "cuda", *present])
+
+
+def best_precision(device: torch.device) -> str:
+    if device.type == "cuda":
+        major, _ = torch.cuda.get_device_capability(device)
+        return "bf16" if major >= 8 else "float16" if major == 7 else "float32"
+    return "bf16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "float32"
+
+
+def describe(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    return f"{platform.machine()} CPU, {torch.get_num_threads()} threads" if device.type == "cpu" else device.type
+
+
+@contextmanager
+def reusing_memory() -> Iterator[None]:
+    """Have glibc keep freed blocks. By default each large activation is mapped and faulted in anew at every step."""
+    if platform.libc_ver()[0] != "glibc" or not _REUSING.acquire(blocking=False):
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_MMAP_MAX, 0)
+    libc.mallopt(_TRIM_THRESHOLD, 2**31 - 1)
+    try:
+        yield
+    finally:  # The values that glibc's own tuning reaches in a program with large arrays.
+        libc.mallopt(_MMAP_MAX, 65536)
+        libc.mallopt(_MMAP_THRESHOLD, 32 * 2**20)
+        libc.mallopt(_TRIM_THRESHOLD, 64 * 2**20)
+        libc.malloc_trim(0)
+        _REUSING.release()

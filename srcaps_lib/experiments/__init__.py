@@ -1,0 +1,1 @@
+"""Arms times seeds, and what they show."""

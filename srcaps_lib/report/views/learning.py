@@ -1,0 +1,69 @@
+"""How training went."""
+
+from srcaps_lib.base.errors import StorageError
+from srcaps_lib.experiments.results import BICUBIC, Results
+from srcaps_lib.losses.adaptive import AdaptiveLoss
+from srcaps_lib.report import figures
+from srcaps_lib.report.html import Section, blocks, join, plots, section
+from srcaps_lib.runs import Run
+
+_ARMS_PER_PLOT = 5
+
+
+def learning_curves(results: Results) -> Section | None:
+    if "validation_psnr" not in results.history:
+        return None
+    charts, shared = [], max(results.arms, key=list(results.controls.values()).count)
+    # A reused run keeps the curve of the validation set that it was trained with.
+    for name, history in results.history.dropna(subset="validation_psnr").groupby("validation_data"):
+        others = [arm for arm in history.arm.unique() if arm != shared]
+        for first in range(0, max(len(others), 1), _ARMS_PER_PLOT):
+            shown = history[history.arm.isin([shared, *others[first : first + _ARMS_PER_PLOT]])]
+            charts.append(figures.curves(shown, "validation_psnr", f"Validation: {name}", "PSNR (Y), dB", shared))
+        pairs = [(arm, control) for arm, control in results.controls.items() if control != BICUBIC]
+        wide = history.pivot(index=["seed", "step"], columns="arm", values="validation_psnr")
+        gaps = {arm: wide[arm] - wide[control] for arm, control in pairs if {arm, control} <= set(wide.columns)}
+        if 0 < len(gaps) <= _ARMS_PER_PLOT:
+            long = (
+                wide.assign(**gaps)[list(gaps)].reset_index().melt(["seed", "step"], var_name="arm", value_name="gap")
+            )
+            charts.append(figures.curves(long, "gap", "Difference from the control", "Validation PSNR (Y), dB"))
+    trained = results.history[results.history.step > 0]
+    losses = [figures.loss_terms(history, str(arm)) for arm, history in trained.groupby("arm", sort=False)]
+    terms = join(
+        plots(losses, "panels"), blocks.caption("Weighted terms, as means over seeds. Each loss has its own scale.")
+    )
+    return section(
+        "Learning curves",
+        plots(charts),
+        blocks.caption("Validation pictures only. A line is the mean over seeds, and its band spans all of them."),
+        blocks.folded("Each term of the training losses", terms),
+    )
+
+
+def adaptive_parameters(results: Results) -> Section | None:
+    if "alpha" not in results.history:
+        return None
+    history = results.history.dropna(subset="alpha")
+    charts = [
+        figures.curves(history, "alpha", "Median alpha", "alpha (2 is L2, 1 is a smooth L1)"),
+        figures.curves(history, "scale", "Median scale", "scale", log=history.scale.min() < 0.2),
+    ]
+    arm = history.arm.iloc[0]
+    return section("Adaptive loss", plots(charts), _final_maps(arm, results.runs[arm][0]))
+
+
+def _final_maps(arm: str, run: Run) -> str:
+    try:
+        checkpoint = run.load_checkpoint() if run.is_done else None
+    except StorageError:
+        return blocks.notes([f"The checkpoint of {run.name} is damaged, so its final alpha and scale are not shown."])
+    prefix = "loss.learned.adaptive."
+    state = checkpoint["objective"] if checkpoint else {}
+    if not (stored := {key.removeprefix(prefix): value for key, value in state.items() if prefix in key}):
+        return ""
+    loss = AdaptiveLoss(run.config.recipe.budget.patch_size)
+    loss.load_state_dict(stored)
+    maps = [figures.heat_map(loss.alpha[0], "Final alpha"), figures.heat_map(loss.scale[0], "Final scale")]
+    text = f"The luminance wavelet coefficients of {arm}, first seed. Coarse bands are at the top left."
+    return join(plots(maps, "panels"), blocks.caption(text))

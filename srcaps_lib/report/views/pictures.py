@@ -1,0 +1,86 @@
+"""The outputs themselves: crops, error maps and a wipe."""
+
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+from torch import Tensor
+
+from srcaps_lib.experiments.results import BICUBIC, Results
+from srcaps_lib.images import bicubic
+from srcaps_lib.images.crops import Window, busiest_window, coloured, overview, widened
+from srcaps_lib.metrics import flip_map, score
+from srcaps_lib.report.html import Section, blocks, image_source, join, section
+
+REFERENCE = "HR"
+_CROP_SIDE, _CONTEXT = 72, 40
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A region of one test image under every method. The crop is `window` inside it."""
+
+    name: str
+    thumbnail: Tensor
+    reference: Tensor
+    outputs: dict[str, Tensor]
+    window: Window
+
+
+_SAMPLES: WeakKeyDictionary[Results, list[Sample]] = WeakKeyDictionary()
+
+
+def samples(results: Results) -> list[Sample]:
+    """The first test images, where bicubic errs most. That choice favours no arm."""
+    if results not in _SAMPLES:
+        found = []
+        for images in results.tests[:1]:
+            for entry in images.entries[: 3 if len(results.arms) <= 8 else 1]:
+                lr, hr = images.pair(entry)
+                window = busiest_window(hr - bicubic(lr, images.scale), _CROP_SIDE)
+                region, inside = widened(window, _CONTEXT)
+                outputs = {arm: method(images, entry)[region].clone() for arm, method in results.methods.items()}
+                found.append(Sample(entry.name, overview(hr, window), hr[region].clone(), outputs, inside))
+        _SAMPLES[results] = found
+    return _SAMPLES[results]
+
+
+def crop_psnr(output: Tensor, reference: Tensor) -> str:
+    return f"{score(output, reference, 1, 'rgb', ['psnr'])['psnr']:.2f} dB"
+
+
+def crops(results: Results) -> Section | None:
+    rows = []
+    for sample in samples(results):
+        hr = sample.reference[sample.window]
+        cut = {arm: output[sample.window] for arm, output in sample.outputs.items()}
+        tiles = [(image_source(sample.thumbnail), sample.name, ""), (image_source(hr), REFERENCE, "")]
+        rows.append(blocks.gallery(tiles + [(image_source(sr), arm, crop_psnr(sr, hr)) for arm, sr in cut.items()]))
+    text = "The first test images, where bicubic errs most. Each arm shows its first seed, with the crop's RGB PSNR."
+    return section("Crops", *rows, blocks.caption(text)) if rows else None
+
+
+def flip_maps(results: Results) -> Section | None:
+    rows = []
+    for sample in samples(results):
+        tiles = [(image_source(sample.reference[sample.window]), REFERENCE, sample.name)]
+        for arm, output in sample.outputs.items():
+            errors = flip_map(output, sample.reference)[sample.window[1:]]
+            tiles.append((image_source(coloured(errors)), arm, f"mean {errors.mean():.3f}"))
+        rows.append(blocks.gallery(tiles))
+    text = (
+        "The error that a viewer would notice when flipping between output and HR, from 0 (black) to 1 (pale yellow)."
+    )
+    return section("FLIP error maps", join(*rows), blocks.caption(text)) if rows else None
+
+
+def wipe(results: Results) -> Section | None:
+    for sample in samples(results)[:1]:
+        sources = {
+            name: image_source(image) for name, image in ({REFERENCE: sample.reference} | sample.outputs).items()
+        }
+        right = list(sources)[-1]
+        left = next(
+            name for name in (results.controls.get(right), BICUBIC, REFERENCE) if name in sources and name != right
+        )
+        return section("Wipe", blocks.wipe(sources, left, right), blocks.caption(f"{sample.name}. Drag the slider."))
+    return None

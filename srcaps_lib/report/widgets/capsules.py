@@ -1,0 +1,68 @@
+"""Capsule lengths and coupling in the zoom window."""
+
+from functools import lru_cache
+
+from markupsafe import Markup
+
+from srcaps_lib.images.crops import coloured
+from srcaps_lib.models.insides import BlockInsides, look_inside
+from srcaps_lib.report.html import blocks, image_source, join
+from srcaps_lib.report.widgets.bench import Bench
+from srcaps_lib.report.widgets.panel import Panel, slider
+
+_CELL = 160  # In LR pixels. A large image is looked into one such cell at a time.
+
+
+def capsule_panel(bench: Bench) -> Panel:
+    block, capsule = slider("Block", 1, 1, 99, 1), slider("Capsule", 1, 1, 99, 1)
+
+    @lru_cache(16)
+    def insides(method: str, image: str, top: int, left: int) -> list[BlockInsides]:
+        side = _CELL + bench.side.max // bench.scale
+        return look_inside(
+            bench.model(method), bench.pairs[image]()[0], (slice(top, top + side), slice(left, left + side))
+        )
+
+    def draw() -> Markup:
+        window = [slice(axis.start // bench.scale, axis.stop // bench.scale) for axis in bench.window[1:]]
+        corner = [axis.start // _CELL * _CELL for axis in window]
+        rows, columns = (
+            slice(axis.start - first, axis.stop - first) for axis, first in zip(window, corner, strict=True)
+        )
+        candidates = ((method, insides(method, bench.image.value, *corner)) for method in reversed(bench.methods.value))
+        method, found = next(((method, found) for method, found in candidates if found), ("", []))
+        if not found:
+            return blocks.paragraph("Choose a method that has capsules in the list above.")
+        block.max, capsule.max = len(found), len(found[0].lengths)
+        lengths = [(image_source(bench.pair[0][:, window[0], window[1]]), "Input", "")]
+        for number, inside in enumerate(found, start=1):
+            length = inside.lengths[capsule.value - 1, rows, columns]
+            detail = f"{length.min():.2f} to {length.max():.2f}"
+            # Trained lengths lie close together, so on a scale from 0 to 1 every block would look flat.
+            stretched = (length - length.min()) / (length.max() - length.min()).clamp(min=1e-6)
+            lengths.append((image_source(coloured(stretched, "viridis")), f"Block {number}", detail))
+        chosen = found[block.value - 1]
+        coupling = chosen.couplings[:, :, capsule.value - 1, rows, columns].mean(1)
+        shift = coupling - coupling[0]
+        shades = 0.5 + shift / (2 * shift.abs().max().clamp(min=1e-6))
+        steps = [
+            (
+                image_source(coloured(shade, "coolwarm")),
+                f"Iteration {number}",
+                f"{share.min():.2f} to {share.max():.2f}",
+            )
+            for number, (shade, share) in enumerate(zip(shades, coupling, strict=True), start=1)
+        ]
+        text = "The share of its inputs' votes that the capsule gets: red above the even share, blue below."
+        if chosen.trained_iterations < len(steps):
+            text += f" This network stops at iteration {chosen.trained_iterations}; later ones show what more would do."
+        return join(
+            blocks.heading(f"{method}: length of capsule {capsule.value} in each block's last layer"),
+            blocks.gallery(lengths),
+            blocks.caption("Colours span each picture's own range, from purple (shortest) to yellow."),
+            blocks.heading(f"Coupling to that capsule in block {block.value}"),
+            blocks.gallery(steps),
+            blocks.caption(text),
+        )
+
+    return Panel("Inside the capsules", draw, [block, capsule], [bench.methods, *bench.placing])

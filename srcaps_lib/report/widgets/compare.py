@@ -1,0 +1,50 @@
+"""One zoom window across all methods."""
+
+import ipywidgets
+from markupsafe import Markup
+
+from srcaps_lib.images.crops import coloured, overview, widened
+from srcaps_lib.metrics import flip_map, score
+from srcaps_lib.report.html import blocks, image_source, join
+from srcaps_lib.report.views.pictures import REFERENCE
+from srcaps_lib.report.widgets.bench import Bench
+from srcaps_lib.report.widgets.panel import WIDE_LABEL, Panel
+
+_FLIP_CONTEXT = 12  # FLIP's filters look this far around a pixel.
+
+
+def zoom_panel(bench: Bench) -> Panel:
+    show_flip = ipywidgets.Checkbox(False, description="FLIP maps", indent=False, style=WIDE_LABEL)
+
+    def draw() -> Markup:
+        window, (_, hr) = bench.window, bench.pair
+        region, inside = widened(window, _FLIP_CONTEXT)
+        sources = {REFERENCE: image_source(hr[window])}
+        tiles = [(image_source(overview(hr, window)), bench.image.value, ""), (sources[REFERENCE], REFERENCE, "")]
+        for method in bench.methods.value:
+            output = bench.output(method, bench.image.value)
+            sources[method] = source = image_source(output[window])
+            values = score(output[window], hr[window], 1, "rgb", ("psnr", "ssim"))
+            detail = f"{values['psnr']:.2f} dB · SSIM {values['ssim']:.3f}"
+            if show_flip.value:
+                errors = flip_map(output[region], hr[region])[inside[1:]]
+                source, detail = image_source(coloured(errors)), f"{detail} · FLIP {errors.mean():.3f}"
+            tiles.append((source, method, detail))
+        names = list(sources)
+        return join(
+            blocks.gallery(tiles),
+            blocks.caption("Scores are the window's alone, in RGB."),
+            blocks.wipe(sources, names[max(len(names) - 2, 0)], names[-1]),
+        )
+
+    controls = [
+        bench.methods,
+        bench.image,
+        bench.upload,
+        bench.message,
+        bench.across,
+        bench.down,
+        bench.side,
+        show_flip,
+    ]
+    return Panel("Zoom", draw, controls)

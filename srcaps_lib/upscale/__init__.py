@@ -1,0 +1,130 @@
+"""Load a trained network and enlarge images with it."""
+
+import os
+import warnings
+from collections.abc import Callable
+from functools import partial
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from srcaps_lib.base import workbook
+from srcaps_lib.base.errors import DataError, SettingsError, StorageError, choose
+from srcaps_lib.base.hardware import DTYPES, reusing_memory
+from srcaps_lib.models.published import load_published
+from srcaps_lib.runs import Run
+from srcaps_lib.upscale import tiling
+
+SHIPPED_RUN = Path(__file__).parents[1] / "pretrained"
+MAX_OUTPUT_PIXELS = 1_000_000_000
+_USUAL_MEMORY = 256 * 2**20
+_MOST_MEMORY = 3 * 2**30  # For networks whose tiles would be mostly margin, or are only approximate.
+_ALWAYS_WHOLE = 128  # Up to this side, sizing the tiles would be a noticeable part of the work.
+
+
+class ApproximateTilingWarning(UserWarning):
+    """The network sees the whole image at once, so its tiled result differs from its whole one."""
+
+
+def load_model(source: str | os.PathLike[str] | None = None) -> nn.Module:
+    """The shipped model, a run's folder, or a weights file of the official EDSR or RCAN code."""
+    path = SHIPPED_RUN if source in (None, "pretrained") else workbook.resolve(Path(source or ""))
+    if path.is_file() and path.name != "weights.safetensors":
+        return load_published(path)
+    runs = Run.at(path.parent if path.is_file() else path)
+    if not runs:
+        raise StorageError(f"{path} is not a run. A run's folder looks like outputs/runs/<name>/seed-0.")
+    if len(runs) > 1:
+        raise StorageError(f"{path} holds {len(runs)} seeds. Name one of them, such as {runs[0].folder}.")
+    return runs[0].load_model()
+
+
+def upscale(
+    model: nn.Module,
+    image: Tensor,
+    tile: int | None = None,
+    *,
+    precision: str = "float32",
+    ensemble: bool = False,
+    memory: float | None = None,
+    on_progress: Callable[[float], None] | None = None,
+) -> Tensor:
+    """RGB (3, H, W) in [0, 1] to (3, sH, sW) in [0, 1] on the CPU, computed on the model's device.
+
+    `tile` is a tile's side in input pixels; by default it is the largest that keeps activations within `memory` bytes.
+    `ensemble` averages the results for the eight flips and turns. `on_progress` gets the share that is done.
+    """
+    scale: int = model.scale  # type: ignore[assignment]
+    if image.ndim != 3 or len(image) != 3 or not image.numel() or not image.is_floating_point():
+        raise DataError(f"upscale needs a float RGB image (3, H, W), not {image.dtype} {tuple(image.shape)}.")
+    check_output_size(image.shape[1], image.shape[2], scale)
+    output, done = torch.zeros(3, image.shape[1] * scale, image.shape[2] * scale), 0
+    turns = list(product((False, True), repeat=3)) if ensemble else [(False, False, False)]
+
+    def add(target: NDArray[np.float32], rows: slice, columns: slice, values: Tensor) -> None:
+        nonlocal done
+        target[:, rows, columns] += values.numpy()
+        done += values.numel()
+        if on_progress:
+            on_progress(done / (len(turns) * output.numel()))
+
+    for swap, flip_rows, flip_columns in turns:
+        # NumPy flips without copying, so each turn adds straight into the one output.
+        source, target = (
+            (array.swapaxes(1, 2) if swap else array)[:, :: 1 - 2 * flip_rows, :: 1 - 2 * flip_columns]
+            for array in (image.detach().float().cpu().numpy(), output.numpy())
+        )
+        turned = torch.from_numpy(source.copy() if flip_rows or flip_columns else source)
+        for_each_tile(model, turned, partial(add, target), tile, precision, memory)
+    return output.div_(len(turns)).clamp_(0, 1)
+
+
+def for_each_tile(
+    model: nn.Module,
+    image: Tensor,
+    receive: Callable[[slice, slice, Tensor], None],
+    tile: int | None = None,
+    precision: str = "float32",
+    memory: float | None = None,
+) -> None:
+    """Gives `receive` the output's rows, columns and unclamped values, so that the whole need not exist in floats."""
+    if tile is not None and tile < 1:
+        raise SettingsError(f"tile must be at least 1 pixel, not {tile}.")
+    dtype = DTYPES[choose("precision", precision, DTYPES)]
+    device = next(model.parameters(), image).device
+    was_training, used_tf32 = model.training, torch.backends.cudnn.allow_tf32
+    try:
+        model.eval()
+        torch.backends.cudnn.allow_tf32 = False
+        tile = tile or _choose_tile(model, image, memory, device)
+        if tile < max(image.shape[1:]) and not tiling.has_finite_reach(model):
+            warnings.warn(ApproximateTilingWarning("Tiles only approximate this network's result."), stacklevel=3)
+        with torch.no_grad(), torch.autocast(device.type, dtype, dtype != torch.float32), reusing_memory():
+            for rows, columns, values in tiling.tiles(model, image, tile, device):
+                receive(rows, columns, values)
+    finally:
+        model.train(was_training)
+        torch.backends.cudnn.allow_tf32 = used_tf32
+
+
+def check_output_size(height: int, width: int, scale: int) -> None:
+    if height * width * scale**2 > MAX_OUTPUT_PIXELS:
+        raise DataError(
+            f"{width}x{height} at x{scale} is over the output limit of {MAX_OUTPUT_PIXELS // 10**6} megapixels."
+        )
+
+
+def _choose_tile(model: nn.Module, image: Tensor, memory: float | None, device: torch.device) -> int:
+    if memory is None and image[0].numel() <= _ALWAYS_WHOLE**2:
+        return max(image.shape[1:])
+    side, margin = tiling.side_within(model, memory or _MOST_MEMORY, device), tiling.overlap(model)
+    if memory is None and tiling.has_finite_reach(model):
+        usual = int(side * (_USUAL_MEMORY / _MOST_MEMORY) ** 0.5)
+        side = min(side, max(usual, 10 * margin))
+    if image[0].numel() <= side**2:
+        return max(image.shape[1:])
+    return max(side - 2 * margin, 2 * margin)  # Any smaller, and the margins are nearly all of the work.
