@@ -7,7 +7,7 @@ dependencies:
   - python=3.11
   - pip
   - cloudpickle>=3
-  - filelock>=3.16
+  - filelock>=4.7
   - ipykernel>=6.29
   - ipywidgets>=8.1
   - jinja2>=3.1

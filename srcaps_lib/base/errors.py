@@ -32,6 +32,10 @@ class TrainingError(WorkbookError):
     """A run did not reach its last step."""
 
 
+class BusyError(Exception):
+    """Another live process holds a lock."""
+
+
 def unknown(kind: str, name: str, choices: Iterable[str]) -> SettingsError:
     """The error for a name that is not among `choices`, with the closest one that is."""
     names = list(choices)

@@ -1,5 +1,6 @@
 """Writes that either finish or leave the old file, and text that stays text."""
 
+import errno
 import hashlib
 import json
 import os
@@ -11,8 +12,9 @@ from typing import IO, Any
 from uuid import uuid4
 
 import pandas as pd
+from filelock import FileLock, Timeout
 
-from srcaps_lib.base.errors import StorageError, WriteError
+from srcaps_lib.base.errors import BusyError, StorageError, WriteError
 
 PARTIAL_SUFFIX = ".partial"
 _FORMULA_START = r"^(?=[=+\-@\t\r'])"
@@ -45,6 +47,28 @@ def atomic_file(path: Path) -> Iterator[IO[bytes]]:
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+@contextmanager
+def locked(path: Path, wait: bool = True) -> Iterator[None]:
+    """Hold the lock file `path`. The operating system keeps it, and drops it when the process dies."""
+    lock = FileLock(path, fallback_to_soft=False)
+    with storage_errors(path.parent):
+        try:
+            lock.acquire(blocking=wait)
+        except Timeout:
+            raise BusyError(str(path)) from None
+        except (OSError, NotImplementedError) as error:
+            if getattr(error, "errno", errno.ENOSYS) not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+                raise
+            raise WriteError(
+                f"{path.parent} is on a file system without flock, so two jobs could overwrite each other's work. "
+                "Choose another output_dir, or mount it with locks (NFSv4, or Lustre's flock option)."
+            ) from error
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def remove_partial_files(folder: Path) -> None:

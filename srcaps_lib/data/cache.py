@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -107,7 +106,7 @@ def load_images(sources: Sequence[str], scale: int, cache_folder: Path) -> Image
     folder = cache_folder / f"{files.slug(name)}-x{scale}-{files.digest(places)}"
     stamp = files.digest([_CACHE_VERSION, name, [[_stamp(pair.hr), _stamp(pair.lr)] for pair in pairs]])
     pixel_file, index_file = folder / f"{stamp}.pixels", folder / f"{stamp}.json"
-    with files.storage_errors(folder), FileLock(folder / ".lock"):
+    with files.storage_errors(folder), files.locked(folder / ".lock"):
         images = read_index(index_file)
         if images is None:
             files.remove_partial_files(folder)

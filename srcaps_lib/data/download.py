@@ -5,11 +5,9 @@ import tarfile
 import zipfile
 from pathlib import Path
 
-from filelock import FileLock
-
 from srcaps_lib.base import workbook
 from srcaps_lib.base.errors import DataError
-from srcaps_lib.base.files import storage_errors
+from srcaps_lib.base.files import locked, storage_errors
 
 # Each collection's archives, by address, with their published checksums.
 COLLECTIONS = {
@@ -58,7 +56,7 @@ def download(collection: str) -> Path:
     """Fetch, verify and unpack a collection. Its folder appears only when all of it is there."""
     target = downloads_folder() / collection
     work = target.with_name(f".{collection}-unfinished")
-    with storage_errors(target), FileLock(target.with_name(f".{collection}.lock")):
+    with storage_errors(target), locked(target.with_name(f".{collection}.lock")):
         if target.is_dir():
             return target
         # Verified archives stay here after a failure, so that a second try fetches only the rest.

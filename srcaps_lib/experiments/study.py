@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 
 from srcaps_lib import runs
-from srcaps_lib.base.errors import SettingsError, TrainingError, WorkbookError, WriteError
+from srcaps_lib.base.errors import BusyError, SettingsError, TrainingError, WorkbookError, WriteError
 from srcaps_lib.base.hardware import DTYPES, best_precision, find_device
 from srcaps_lib.base.progress import Progress
 from srcaps_lib.config import Settings
@@ -160,7 +160,7 @@ def _complete_here(jobs: dict[Any, Job], observe: Callable[..., None]) -> Iterat
     for key, job in jobs.items():
         try:
             yield key, complete(job, partial(observe, key), wait=False)
-        except runs.RunBusyError:
+        except BusyError:
             busy.append(key)
     for key in busy:
         print(f"Waiting for another process to finish {key[0]}, seed {key[1]}.", flush=True)

@@ -65,7 +65,7 @@ class Report:
 
 
 def _write_index(folder: Path, date: str) -> None:
-    with files.storage_errors(folder), FileLock(folder / ".lock"):
+    with files.locked(folder / ".lock"):
         reports = []
         for path in folder.glob("*/about.json"):
             with suppress(StorageError):  # One damaged report should not stop the next from being listed.

@@ -28,10 +28,6 @@ FORMAT = 1
 SCORE_COLUMNS = ["dataset", "fingerprint", "image", "protocol", "metric", "value"]
 
 
-class RunBusyError(Exception):
-    """Another live process holds the run."""
-
-
 class RunConfig(BaseModel):
     """config.json."""
 
@@ -46,18 +42,9 @@ class RunConfig(BaseModel):
 
 @contextmanager
 def locked(folder: Path, wait: bool = True) -> Iterator[None]:
-    """The operating system holds this lock, and drops it when the process dies."""
-    lock = FileLock(folder / ".lock")
-    with files.storage_errors(folder):
-        try:
-            lock.acquire(blocking=wait)
-        except Timeout:
-            raise RunBusyError(str(folder)) from None
-    try:
+    with files.locked(folder / ".lock", wait):
         files.remove_partial_files(folder)
         yield
-    finally:
-        lock.release()
 
 
 def read_scores(folder: Path) -> pd.DataFrame:
