@@ -6,8 +6,6 @@ from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
-from filelock import FileLock
-
 from srcaps_lib import __version__
 from srcaps_lib.base import files
 from srcaps_lib.base.errors import StorageError

@@ -16,7 +16,6 @@ from typing import Any
 import pandas as pd
 import safetensors.torch
 import torch
-from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 from torch import Tensor, nn
 
