@@ -1,14 +1,26 @@
 """The public data sets, fetched only when a user asks."""
 
+import hashlib
 import shutil
 import tarfile
+import time
 import zipfile
+from contextlib import suppress
+from http import HTTPStatus
+from http.client import HTTPException, HTTPResponse
 from pathlib import Path
+from ssl import SSLError
+from urllib.error import HTTPError, URLError
+from urllib.request import Request, urlopen
+
+from tqdm import tqdm
 
 from srcaps_lib.base import workbook
-from srcaps_lib.base.errors import DataError
+from srcaps_lib.base.errors import DataError, WriteError
 from srcaps_lib.base.files import locked, storage_errors
 
+_TIMEOUT = 30  # Seconds of silence.
+_TRIES = 5
 # Each collection's archives, by address, with their published checksums.
 COLLECTIONS = {
     "div2k": {
@@ -55,28 +67,108 @@ def downloads_folder() -> Path:
 def download(collection: str) -> Path:
     """Fetch, verify and unpack a collection. Its folder appears only when all of it is there."""
     target = downloads_folder() / collection
-    work = target.with_name(f".{collection}-unfinished")
+    work = target.with_name(f".{collection}-unfinished")  # Stays after a failure, so that a second try resumes.
     with storage_errors(target), locked(target.with_name(f".{collection}.lock")):
         if target.is_dir():
             return target
-        # Verified archives stay here after a failure, so that a second try fetches only the rest.
-        archives = [_fetch(url, checksum, work) for url, checksum in COLLECTIONS[collection].items()]
         unpacked = work / "unpacked"
         shutil.rmtree(unpacked, ignore_errors=True)
-        for archive in archives:
+        unpacked.mkdir(parents=True)
+        checksums = COLLECTIONS[collection]
+        archives = {url: _by_hand(url) if _by_hand(url).exists() else work / Path(url).name for url in checksums}
+        _check_space(archives, work)
+        for url, archive in archives.items():
+            _provide(url, checksums[url], archive)
+        for archive in archives.values():
             _unpack(archive, unpacked)
         unpacked.rename(target)
         shutil.rmtree(work)
     return target
 
 
-def _fetch(url: str, checksum: str, folder: Path) -> Path:
-    import pooch
+def _by_hand(url: str) -> Path:
+    return downloads_folder() / Path(url).name
 
+
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.exists() else 0
+
+
+def _open(url: str, method: str = "GET", **headers: str) -> HTTPResponse:
+    return urlopen(Request(url, headers={"User-Agent": "srcaps"} | headers, method=method), timeout=_TIMEOUT)
+
+
+def _check_space(archives: dict[str, Path], work: Path) -> None:
+    present = {url: _size(archive) for url, archive in archives.items()}
+    whole = dict(present)
+    with suppress(OSError, HTTPException):  # Fetching reports a server that does not answer.
+        for url in (url for url, archive in archives.items() if archive != _by_hand(url)):
+            with _open(url, "HEAD") as response:
+                whole[url] = int(response.headers.get("Content-Length", present[url]))
+    needed = 2 * sum(whole.values()) - sum(present.values())  # Pictures are as large unpacked as packed.
+    if needed > (free := shutil.disk_usage(work).free):
+        raise WriteError(
+            f"Fetching and unpacking needs {needed / 1e9:.2f} GB, and {work.parent} has {free / 1e9:.2f} GB free. "
+            "Free some space, or make that folder a link to a larger disk."
+        )
+
+
+def _provide(url: str, checksum: str, archive: Path) -> None:
+    if archive.exists() and _matches(archive, checksum):
+        return
+    if archive == _by_hand(url):
+        raise DataError(f"{archive} does not have the published checksum of {url}. Replace or delete it.")
     try:
-        return Path(pooch.retrieve(url, checksum, fname=url.rsplit("/", 1)[1], path=folder, progressbar=True))
-    except (OSError, ValueError) as error:
-        raise DataError(f"Downloading {url} failed: {error}") from error
+        _fetch(url, archive)
+        if _matches(archive, checksum):
+            return
+        archive.unlink()
+        reason = "what came does not have the published checksum"
+    except (URLError, HTTPException) as error:
+        reason = str(error)
+    raise DataError(
+        f"Downloading {url} failed: {reason}. Repeat the command to go on, "
+        f"or fetch the file by hand, save it as {_by_hand(url)}, and then repeat it."
+    )
+
+
+def _matches(archive: Path, checksum: str) -> bool:
+    algorithm, expected = checksum.split(":")
+    with archive.open("rb") as file:
+        return hashlib.file_digest(file, algorithm).hexdigest() == expected
+
+
+def _fetch(url: str, archive: Path) -> None:
+    """Goes on after a dropped connection, for as long as that gets it further."""
+    furthest, failures = _size(archive), 0
+    while True:
+        try:
+            return _fetch_rest(url, archive)
+        except HTTPError as error:
+            if error.code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+                return None  # Nothing is left to fetch.
+            if error.code < HTTPStatus.INTERNAL_SERVER_ERROR:
+                raise
+            problem: Exception = error
+        except (URLError, HTTPException, ConnectionError, TimeoutError, SSLError) as error:
+            problem = error
+        failures = 0 if _size(archive) > furthest else failures + 1
+        furthest = max(furthest, _size(archive))
+        if failures == _TRIES:
+            raise URLError(problem)
+        time.sleep(failures)
+
+
+def _fetch_rest(url: str, archive: Path) -> None:
+    with _open(url, Range=f"bytes={_size(archive)}-") as response:
+        start = _size(archive) if response.status == HTTPStatus.PARTIAL_CONTENT else 0
+        total = response.length and start + response.length
+        bar = tqdm(desc=archive.name, initial=start, total=total, unit="B", unit_scale=True)
+        with bar, archive.open("ab" if start else "wb") as file:
+            while chunk := response.read1(2**20):
+                bar.update(file.write(chunk))
+        if response.length:  # What is still owed.
+            raise ConnectionError("the connection was dropped")
 
 
 def _unpack(archive: Path, folder: Path) -> None:
