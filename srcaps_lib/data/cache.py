@@ -1,27 +1,31 @@
 """Data sets checked and decoded once, into one memory-mapped file of 8-bit pixels."""
 
+import zlib
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from torch import Tensor
 
 from srcaps_lib.base import files
-from srcaps_lib.base.errors import DataError
+from srcaps_lib.base.errors import DataError, StorageError
+from srcaps_lib.data.decoding import FULL_RANGE, Decoded, Pixels, decode, range_problems, remarks
+from srcaps_lib.data.degradation import NONE, canonical_degradation, degrade, parse_degradation
 from srcaps_lib.data.layouts import Pair
-from srcaps_lib.data.likeness import Signature, shared_pictures, signature
+from srcaps_lib.data.likeness import Signature, shared_pictures
+from srcaps_lib.data.names import clean_text, some
 from srcaps_lib.data.sources import list_source
-from srcaps_lib.images import downscale, read_photo, to_pixels, to_tensor
+from srcaps_lib.images import to_tensor
 
-_CACHE_VERSION = 1
+_CACHE_VERSION = 2
 _DECODING_THREADS = 4
-Pixels = NDArray[np.uint8]
+_QUICK_TO_VERIFY = 200_000_000  # Bytes.
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,11 @@ class Entry:
     lr_width: int
     content: str
     signature: Signature
+    file_height: int  # Before trimming to a multiple of the scale.
+    file_width: int
+    has_lr_file: bool
+    is_flat: bool
+    checksum: int
 
 
 @dataclass(frozen=True)
@@ -42,22 +51,32 @@ class ImageSet:
     scale: int
     pixel_file: Path
     entries: tuple[Entry, ...]
+    notes: tuple[str, ...] = ()  # What a report must say about the set.
+    white_level: int = FULL_RANGE
+    degradation: str = NONE
+    left_out: tuple[Entry, ...] = ()  # Pictures that cannot be scored.
 
     def __len__(self) -> int:
         return len(self.entries)
 
     def __str__(self) -> str:
-        made = sum(entry.content == entry.signature["pixels"] for entry in self.entries)
-        origin = "LR made by bicubic" if made == len(self) else f"{len(self) - made} with their own LR files"
+        own = sum(entry.has_lr_file for entry in self.entries)
+        origin = f"{own} with their own LR files" if own else "LR made by bicubic"
+        origin += f", then degraded by {self.degradation}" * (self.degradation != NONE)
         return f"{self.name} ({len(self)} {'image' if len(self) == 1 else 'images'}, {origin})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "pixels"}  # Workers map the file themselves.
+        # Workers map and verify the file themselves.
+        return {key: value for key, value in vars(self).items() if key not in ("pixels", "_verified")}
 
     @cached_property
     def pixels(self) -> Pixels:
         """(pixels, 3). Copy-on-write only because torch warns about read-only arrays; nothing writes to it."""
         return np.memmap(self.pixel_file, np.uint8, mode="c").reshape(-1, 3)
+
+    @cached_property
+    def _verified(self) -> set[tuple[int, int]]:
+        return set()
 
     @property
     def fingerprint(self) -> str:
@@ -68,22 +87,48 @@ class ImageSet:
     def signatures(self) -> list[Signature]:
         return [entry.signature for entry in self.entries]
 
+    def verify(self, entry: Entry) -> None:
+        """Compares an image's pixels with its checksum, the first time that it is used."""
+        if (entry.offset, entry.checksum) in self._verified:
+            return
+        end = entry.offset + entry.lr_height * entry.lr_width * (self.scale**2 + 1)
+        if zlib.crc32(self.pixels[entry.offset : end].data) != entry.checksum:
+            with suppress(OSError):
+                self.pixel_file.with_suffix(".json").unlink()
+            raise StorageError(f"{self.pixel_file} is damaged at {entry.name}. Repeat the command to make it again.")
+        self._verified.add((entry.offset, entry.checksum))
+
     def pair(self, entry: Entry) -> tuple[Tensor, Tensor]:
         """The LR and HR images, (3, h, w) and (3, s h, s w)."""
+        self.verify(entry)
         height, width = entry.lr_height, entry.lr_width
         middle = entry.offset + height * width * self.scale**2
         lr = self.pixels[middle : middle + height * width].reshape(height, width, 3)
         hr = self.pixels[entry.offset : middle].reshape(height * self.scale, width * self.scale, 3)
+        if parts := parse_degradation(self.degradation):
+            lr = degrade(lr, parts, np.random.default_rng(int(entry.signature["pixels"], 16)))
         return to_tensor(lr), to_tensor(hr)
 
     def shorter_side(self, entry: Entry) -> int:
         """In HR pixels."""
         return min(entry.lr_height, entry.lr_width) * self.scale
 
-    def subset(self, entries: Sequence[Entry], name: str | None = None) -> "ImageSet":
-        subset = replace(self, entries=tuple(entries), name=name or self.name)
-        vars(subset)["pixels"] = self.pixels
+    def subset(self, entries: Sequence[Entry], name: str | None = None, **changes: Any) -> "ImageSet":
+        subset = replace(self, entries=tuple(entries), name=name or self.name, **changes)
+        vars(subset).update(pixels=self.pixels, _verified=self._verified)
         return subset
+
+    def scored(self, degradation: str | None = None) -> "ImageSet":
+        """The set as it is scored: without flat pictures, and with its LR side degraded the same way every time."""
+        degradation = canonical_degradation(degradation)
+        mark = "" if degradation == NONE else f"+{degradation}"
+        kept = [replace(entry, content=entry.content + mark) for entry in self.entries if not entry.is_flat]
+        flat = tuple(entry for entry in self.entries if entry.is_flat)
+        note = (
+            f"{self.name}: flat pictures are left out for every arm, since bicubic restores them exactly and PSNR "
+            f"would be infinite: {some([entry.name for entry in flat], 20)}."
+        )
+        return self.subset(kept, degradation=degradation, left_out=flat, notes=self.notes + (note,) * bool(flat))
 
     def shared_with(self, other: "ImageSet") -> list[str]:
         pairs = shared_pictures(self.signatures, other.signatures)
@@ -92,19 +137,19 @@ class ImageSet:
 
 def refuse(problems: list[str]) -> None:
     if problems:
-        raise DataError("The data cannot be used:\n- " + "\n- ".join(dict.fromkeys(problems)))
+        raise DataError(clean_text("The data cannot be used:\n- " + "\n- ".join(dict.fromkeys(problems))))
 
 
-def load_images(sources: Sequence[str], scale: int, cache_folder: Path) -> ImageSet:
+def load_images(sources: Sequence[str], scale: int, cache_folder: Path, white_level: int | None = None) -> ImageSet:
     """All images of `sources` as one set. One DataError lists every problem in them."""
     listings = [list_source(source, scale) for source in sources]
     pairs = list(dict.fromkeys(pair for listing in listings for pair in listing.pairs))
     problems = [problem for listing in listings for problem in listing.problems]
     refuse([] if pairs else problems)
-    name = "+".join(listing.name for listing in listings)
-    places = sorted({str(pair.hr.parent) for pair in pairs})
-    folder = cache_folder / f"{files.slug(name)}-x{scale}-{files.digest(places)}"
-    stamp = files.digest([_CACHE_VERSION, name, [[_stamp(pair.hr), _stamp(pair.lr)] for pair in pairs]])
+    name = clean_text("+".join(listing.name for listing in listings))
+    places = sorted({str(path.parent) for pair in pairs for path in (pair.hr, pair.lr) if path})
+    folder = cache_folder / f"{files.slug(name)}-x{scale}-{files.digest([name, places, white_level])}"
+    stamp = files.digest([_CACHE_VERSION, [[_stamp(pair.hr), _stamp(pair.lr)] for pair in pairs]])
     pixel_file, index_file = folder / f"{stamp}.pixels", folder / f"{stamp}.json"
     with files.storage_errors(folder), files.locked(folder / ".lock"):
         images = read_index(index_file)
@@ -112,24 +157,34 @@ def load_images(sources: Sequence[str], scale: int, cache_folder: Path) -> Image
             files.remove_partial_files(folder)
             for stale in (*folder.glob("*.json"), *folder.glob("*.pixels")):
                 stale.unlink()
-            images = ImageSet(name, scale, pixel_file, _decode_all(pairs, scale, pixel_file, problems))
-            entries = [asdict(entry) for entry in images.entries]
-            files.write_json(index_file, {"name": name, "scale": scale, "entries": entries})
+            entries, notes = _decode_all(pairs, scale, white_level, pixel_file, problems)
+            notes = [clean_text(f"{name}: {note}") for note in notes]
+            images = ImageSet(name, scale, pixel_file, tuple(entries), tuple(notes), white_level or FULL_RANGE)
+            files.write_json(index_file, asdict(images) | {"pixel_file": _size_and_time(pixel_file)})
         refuse(problems)
-        _ = images.pixels  # Mapped now, the pixels outlive another job's refresh of the cache.
-    return images
+        about_files = tuple(clean_text(note) for listing in listings for note in listing.notes)
+        # This maps the pixels, which then outlive another job's refresh of the cache.
+        return images.subset(images.entries, notes=images.notes + about_files)
 
 
 def read_index(index_file: Path) -> ImageSet | None:
-    """A cached set, or None if it is absent or not whole. A cache can always be made again."""
+    """A cached set, or None if it is absent or damaged. A cache can always be made again."""
     pixel_file = index_file.with_suffix(".pixels")
     try:
         index = files.read_json(index_file)
-        images = ImageSet(index["name"], index["scale"], pixel_file, tuple(Entry(**e) for e in index["entries"]))
-        expected = sum(3 * entry.lr_height * entry.lr_width * (images.scale**2 + 1) for entry in images.entries)
-        return images if pixel_file.stat().st_size == expected else None
+        entries, notes = tuple(Entry(**entry) for entry in index["entries"]), tuple(index["notes"])
+        images = ImageSet(index["name"], index["scale"], pixel_file, entries, notes, index["white_level"])
+        # A large file that looks untouched is verified as it is used, so that the start stays quick.
+        if _size_and_time(pixel_file) != index["pixel_file"] or pixel_file.stat().st_size < _QUICK_TO_VERIFY:
+            for entry in entries:
+                images.verify(entry)
+        return images
     except (OSError, ValueError, KeyError, TypeError):
         return None
+
+
+def _size_and_time(path: Path) -> list[int]:
+    return [path.stat().st_size, path.stat().st_mtime_ns]
 
 
 def _stamp(path: Path | None) -> tuple[str, int, int, int] | None:
@@ -140,49 +195,46 @@ def _stamp(path: Path | None) -> tuple[str, int, int, int] | None:
     return str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def _decode_all(pairs: list[Pair], scale: int, pixel_file: Path, problems: list[str]) -> tuple[Entry, ...]:
-    entries, problems = [], list(problems)
+def _decode_all(
+    pairs: list[Pair], scale: int, white_level: int | None, pixel_file: Path, problems: list[str]
+) -> tuple[list[Entry], list[str]]:
+    """Writes the pixels, and returns their entries and notes."""
+    entries, findings, problems = [], [], list(problems)
     with files.atomic_file(pixel_file) as file:
-        for pair, decoded in zip(pairs, _decode_ahead(pairs, scale), strict=True):
+        for pair, future in zip(pairs, _decode_ahead(pairs, scale, white_level or FULL_RANGE), strict=True):
             try:
-                hr, lr, content, likeness = decoded.result()
+                image = future.result()
             except DataError as problem:
                 problems.append(str(problem))
                 continue
-            entries.append(Entry(pair.hr.name, file.tell() // 3, lr.shape[0], lr.shape[1], content, likeness))
-            file.write(hr.tobytes())
-            file.write(lr.tobytes())
+            pixels = image.hr.tobytes() + image.lr.tobytes()
+            entry = Entry(
+                name=clean_text(pair.hr.name),
+                offset=file.tell() // 3,
+                lr_height=image.lr.shape[0],
+                lr_width=image.lr.shape[1],
+                content=image.content,
+                signature=image.signature,
+                file_height=image.file_size[0],
+                file_width=image.file_size[1],
+                has_lr_file=pair.lr is not None,
+                is_flat=image.is_flat,
+                checksum=zlib.crc32(pixels),
+            )
+            file.write(pixels)
+            entries.append(entry)
+            findings.append(image.findings)
+        problems += range_problems(findings, white_level)
         refuse(problems or ([] if file.tell() else [f"{pairs[0].hr} is smaller than {scale} px."]))
-    return tuple(entries)
+    return entries, remarks(findings, white_level or FULL_RANGE)
 
 
-def _decode_ahead(pairs: list[Pair], scale: int) -> Iterator[Future[tuple[Pixels, Pixels, str, Signature]]]:
+def _decode_ahead(pairs: list[Pair], scale: int, white_level: int) -> Iterator[Future[Decoded]]:
     """A few images ahead and no more, so that memory does not grow with the set when the disk is slow."""
     with ThreadPoolExecutor(_DECODING_THREADS) as pool:
-        waiting: deque[Future[tuple[Pixels, Pixels, str, Signature]]] = deque()
+        waiting: deque[Future[Decoded]] = deque()
         for pair in pairs:
-            waiting.append(pool.submit(_decode, pair, scale))
+            waiting.append(pool.submit(decode, pair, scale, white_level))
             if len(waiting) > _DECODING_THREADS:
                 yield waiting.popleft()
         yield from waiting
-
-
-def _read(path: Path) -> Pixels:
-    pixels = read_photo(path).rgb
-    return pixels if pixels.dtype == np.uint8 else to_pixels(to_tensor(pixels))
-
-
-def _decode(pair: Pair, scale: int) -> tuple[Pixels, Pixels, str, Signature]:
-    whole = _read(pair.hr)
-    height, width = whole.shape[0] // scale, whole.shape[1] // scale
-    hr, likeness = whole[: height * scale, : width * scale], signature(whole)
-    if pair.lr is None:
-        lr = to_pixels(downscale(to_tensor(hr), scale)) if hr.size else np.empty((height, width, 3), np.uint8)
-        return hr, lr, likeness["pixels"], likeness
-    lr = _read(pair.lr)
-    if lr.shape[:2] != (height, width):
-        raise DataError(
-            f"{pair.lr} is {lr.shape[1]}x{lr.shape[0]}, but {pair.hr.name} is {whole.shape[1]}x{whole.shape[0]}, "
-            f"so at x{scale} it must be {width}x{height}."
-        )
-    return hr, lr, likeness["pixels"] + signature(lr)["pixels"], likeness

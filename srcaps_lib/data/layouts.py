@@ -1,19 +1,25 @@
 """Pairs of high- and low-resolution files, found by name in the layouts that data sets come in."""
 
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from srcaps_lib.data.names import files_by_key, is_for_another_scale, name_key, picture_key, some
 from srcaps_lib.images import IMAGE_SUFFIXES
 
+PAIR_SIGN, BICUBIC = "::", "bicubic"
+HOW_TO_NAME = (
+    f"Name any two folders as HR_FOLDER{PAIR_SIGN}LR_FOLDER, "
+    f"or just the pictures directly in one as HR_FOLDER{PAIR_SIGN}{BICUBIC}."
+)
 LAYOUTS = (
-    "a plain folder of images; DIV2K_train_HR/ beside DIV2K_train_LR_bicubic/X4/; HR/ beside LR_bicubic/X4/; "
-    "GTmod12/ beside LRbicx4/; image_SRF_4/ with ..._HR.png and ..._LR.png"
+    "Layouts understood: a plain folder of images; DIV2K_train_HR/ beside DIV2K_train_LR_bicubic/X4/; HR/ beside "
+    f"LR_bicubic/X4/; GTmod12/ beside LRbicx4/; image_SRF_4/ with ..._HR.png and ..._LR.png. {HOW_TO_NAME}"
 )
 _SELFEXSR = re.compile(r"(.+)_SRF_(\d)_(HR|LR)", re.IGNORECASE)
+_LR_MARK = re.compile(r"^l[rq][\W_]|[\W_]l[rq](_?bic(ubic)?)?(_?x?[2-8]x?)?$")
 _HR_FOLDERS = ("hr", "gtmod12", "gt", "div2k_train_hr", "div2k_valid_hr")
 
 
@@ -30,6 +36,7 @@ class Listing:
     name: str
     pairs: list[Pair] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
 
 def image_files(folder: Path) -> list[Path]:
@@ -38,23 +45,28 @@ def image_files(folder: Path) -> list[Path]:
     return sorted(path for path in files if not path.name.startswith(".") and not path.is_dir())
 
 
-def name_key(path: Path | str) -> str:
-    """A file's stem, in a form that survives a copy between file systems."""
-    return unicodedata.normalize("NFC", Path(path).stem).casefold()
-
-
 def _subfolders(folder: Path) -> dict[str, Path]:
-    return {path.name.lower(): path for path in folder.iterdir() if path.is_dir()}
+    return {path.name.lower(): path for path in folder.iterdir() if not path.name.startswith(".") and path.is_dir()}
 
 
 def set_name(folder: Path) -> str:
     return folder.parent.name if re.fullmatch(r"hr|gt|gtmod12|image_srf_\d", folder.name.lower()) else folder.name
 
 
-def list_pairs(name: str, folder: Path, scale: int) -> Listing:
+def list_folders(name: str, hr_folder: Path, lr_folder: Path | None, scale: int) -> Listing:
+    """The pictures directly in the folders, whatever those are called."""
+    folders = filter(None, (hr_folder, lr_folder))
+    if empty := [folder for folder in folders if not (folder.is_dir() and image_files(folder))]:
+        return Listing(name, problems=list(map(_no_images, empty)))
+    if lr_folder is None:
+        return Listing(name, [Pair(path) for path in image_files(hr_folder)])
+    return _pair(name, image_files(hr_folder), image_files(lr_folder), scale)
+
+
+def list_layout(name: str, folder: Path, scale: int) -> Listing:
     """`folder` is a data set's folder, or the folder of HR images inside it."""
     if not folder.is_dir():
-        return Listing(name, problems=[f"{folder} is not a folder. Layouts understood: {LAYOUTS}."])
+        return Listing(name, problems=[_no_images(folder)])
     inside = _subfolders(folder)
     hr_folders = [inside[name] for name in _HR_FOLDERS if name in inside]
     selfexsr = sorted(path for name, path in inside.items() if re.fullmatch(r"image_srf_\d", name))
@@ -66,19 +78,20 @@ def list_pairs(name: str, folder: Path, scale: int) -> Listing:
         return Listing(name, problems=[f"{folder} holds images and so may {source}. Name that, or move it out."])
     source = _subfolders(source).get(source.name.lower(), source)  # Windows unpacks x.zip into x/x/.
 
-    listing, files = Listing(name), image_files(source)
-    marked = {role: [path for path in files if name_key(path).endswith(f"_{role}")] for role in ("hr", "lr")}
-    if any(_SELFEXSR.fullmatch(path.stem) for path in files):
-        _pair_selfexsr(listing, files, scale)
-    elif all(marked.values()):
-        _pair(listing, [path for path in files if path not in marked["lr"]], marked["lr"], "_[hl]r")
-    elif lr_folder := _lr_folder(source, scale):
-        _pair(listing, files, image_files(lr_folder), f"_?x{scale}")
-    else:
-        listing.pairs = [Pair(path) for path in files]
-    if not listing.pairs and not listing.problems:
-        listing.problems.append(f"{folder} holds no images. Layouts understood: {LAYOUTS}.")
-    return listing
+    hr_files, lr_files = _split_by_marks(image_files(source), scale)
+    if not hr_files:
+        return Listing(name, problems=[_no_images(source)])
+    lr_folder = None if lr_files else _lr_folder(source, scale)
+    if lr_files or lr_folder:
+        return _pair(name, hr_files, image_files(lr_folder) if lr_folder else lr_files, scale)
+    return Listing(name, [Pair(path) for path in hr_files])
+
+
+def _no_images(folder: Path) -> str:
+    if not folder.is_dir():
+        return f"{folder} is not a folder. {LAYOUTS}"
+    inside = sorted(f"{path.name}/" for path in _subfolders(folder).values())
+    return f"{folder} holds no images{f' outside {some(inside)}' * bool(inside)}. {LAYOUTS}"
 
 
 def _lr_folder(hr_folder: Path, scale: int) -> Path | None:
@@ -94,34 +107,41 @@ def _lr_folder(hr_folder: Path, scale: int) -> Path | None:
                 if inner.endswith(f"x{scale}") or image_files(path):
                     yield path
 
-    places = hr_folder.parents[: 2 if hr_folder.parent.name.lower() == name else 1]
-    return next((path for place in places for path in candidates(place)), None)
+    return next((path for place in places_beside(hr_folder) for path in candidates(place)), None)
 
 
-def _pair_selfexsr(listing: Listing, files: list[Path], scale: int) -> None:
-    by_role: dict[tuple[str, int], list[Path]] = defaultdict(list)
+def places_beside(hr_folder: Path) -> tuple[Path, ...]:
+    return tuple(hr_folder.parents[: 2 if hr_folder.parent.name.lower() == hr_folder.name.lower() else 1])
+
+
+def _split_by_marks(files: list[Path], scale: int) -> tuple[list[Path], list[Path]]:
+    """The HR files of one folder, and its LR files for this scale."""
+    selfexsr: dict[tuple[str, int], list[Path]] = defaultdict(list)
     for path in files:
         if match := _SELFEXSR.fullmatch(path.stem):
-            by_role[match[3].upper(), int(match[2])].append(path)
-    # Other files here are other methods' results, which SelfExSR's archives include.
-    if by_role["LR", scale]:
-        _pair(listing, by_role["HR", scale], by_role["LR", scale], "_[hl]r")
-    else:
-        hr_files = by_role["HR", scale] or next(
-            (by_role["HR", other] for other in (4, 3, 2) if by_role["HR", other]), []
-        )
-        listing.pairs = [Pair(path) for path in hr_files]
+            selfexsr[match[3].upper(), int(match[2])].append(path)
+    if selfexsr:  # Its archives also hold other methods' results.
+        hr_files = (selfexsr["HR", other] for other in (scale, 4, 3, 2))
+        return next(filter(None, hr_files), []), selfexsr["LR", scale]
+    marks = {path: mark[0] for path in files if (mark := _LR_MARK.search(name_key(path)))}
+    others = [path for path in files if path not in marks]
+    has_partners = len(files_by_key(map(picture_key, others), marks)[None]) < len(marks)
+    if not has_partners and all(picture_key(path) == name_key(path) for path in others):
+        return files, []  # Alone, _LR may as well stand for Lightroom.
+    return others, [path for path, mark in marks.items() if not is_for_another_scale(mark, scale)]
 
 
-def _pair(listing: Listing, hr_files: list[Path], lr_files: list[Path], ending: str) -> None:
-    by_name: dict[str, tuple[list[Path], list[Path]]] = defaultdict(lambda: ([], []))
-    for side, files in enumerate((hr_files, lr_files)):
-        for path in files:
-            by_name[re.sub(f"({ending})+$", "", name_key(path))][side].append(path)
-    for hr, lr in by_name.values():
+def _pair(name: str, hr_files: list[Path], lr_files: list[Path], scale: int) -> Listing:
+    listing, hr_by_key = Listing(name), defaultdict(list)
+    for path in hr_files:
+        hr_by_key[re.sub(f"(_?x{scale})+$", "", picture_key(path))].append(path)
+    for key, lr in files_by_key(hr_by_key, lr_files).items():
+        hr = [] if key is None else hr_by_key[key]
         if len(hr) == len(lr) == 1:
             listing.pairs.append(Pair(hr[0], lr[0]))
         elif hr and lr:
             listing.problems.append(f"{', '.join(map(str, hr + lr))} share one name, so their pairing is ambiguous.")
         else:
             listing.problems += [f"{path} has no {'low' if hr else 'high'}-resolution partner." for path in hr + lr]
+    listing.problems += [f"An LR file's name begins with its HR file's. {HOW_TO_NAME}"] * bool(listing.problems)
+    return listing

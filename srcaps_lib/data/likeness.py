@@ -1,8 +1,9 @@
 """Recognising one picture in two files, although it was renamed, re-encoded, resized, flipped or trimmed."""
 
 import hashlib
+import zlib
 from collections.abc import Sequence
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 import cv2
 import numpy as np
@@ -11,12 +12,14 @@ from numpy.typing import NDArray
 _BAND = 16  # The signs of this many low frequencies along each axis describe a picture.
 _MOST_DIFFERING_SIGNS = 40  # Of 256. Unrelated pictures differ in about 128.
 _CORNER = 96
+_SHELL = 16
 
 
 class Signature(TypedDict):
     pixels: str
     corner: str  # Survives trimming to a multiple of the scale. Empty when it is too plain to tell pictures apart.
     signs: str  # Empty for the same reason.
+    shells: NotRequired[str]  # Tells a trimmed copy from another picture with the same logo. Older runs lack it.
 
 
 def _hash(pixels: NDArray[np.uint8]) -> str:
@@ -31,9 +34,17 @@ def _signs(pixels: NDArray[np.uint8]) -> str:
     return np.packbits(spectrum > 0).tobytes().hex() if np.median(np.abs(spectrum)) > 1 else ""
 
 
+def _shells(pixels: NDArray[np.uint8]) -> str:
+    """A byte for each L-shaped band around the top left corner, so that a trimmed copy's are the first of them."""
+    ends = range(_SHELL, min(pixels.shape[:2]) + 1, _SHELL)
+    bands = (pixels[end - _SHELL : end, :end].tobytes() + pixels[:end, end - _SHELL : end].tobytes() for end in ends)
+    return bytes(zlib.crc32(band) & 0xFF for band in bands).hex()
+
+
 def signature(pixels: NDArray[np.uint8]) -> Signature:
     corner = pixels[:_CORNER, :_CORNER]
-    return {"pixels": _hash(pixels), "corner": _hash(corner) if _signs(corner) else "", "signs": _signs(pixels)}
+    corner_hash = _hash(corner) if _signs(corner) else ""
+    return {"pixels": _hash(pixels), "corner": corner_hash, "signs": _signs(pixels), "shells": _shells(pixels)}
 
 
 def _sign_grids(signatures: Sequence[Signature]) -> NDArray[np.float32]:
@@ -49,7 +60,9 @@ def shared_pictures(first: Sequence[Signature], second: Sequence[Signature]) -> 
     same = np.zeros((len(first), len(second)), bool)
     for key in ("pixels", "corner"):
         left, right = (np.array([entry[key] for entry in side], str) for side in (first, second))
-        same |= (left[:, None] == right) & (right != "")
+        for row, column in np.argwhere((left[:, None] == right) & (right != "")):
+            shorter, longer = sorted((first[row].get("shells", ""), second[column].get("shells", "")), key=len)
+            same[row, column] |= longer.startswith(shorter)
     ours, theirs = _sign_grids(first), _sign_grids(second)
     mirror = (-1.0) ** np.arange(_BAND)  # A flip negates the odd frequencies.
     for turned in (theirs, theirs.swapaxes(1, 2)):

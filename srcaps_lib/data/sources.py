@@ -1,11 +1,13 @@
-"""From what a user types as data (a folder, a built-in set or a downloadable one) to its files."""
+"""From what a user types as data (a folder, a pair of folders, or a set's name) to its files."""
 
+from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 
 from srcaps_lib.base import workbook
 from srcaps_lib.data.download import NAMED_SETS, downloads_folder
-from srcaps_lib.data.layouts import Listing, Pair, list_pairs, set_name
+from srcaps_lib.data.layouts import BICUBIC, HOW_TO_NAME, PAIR_SIGN, Listing, Pair, list_folders, list_layout, set_name
+from srcaps_lib.data.leftovers import account_for_leftovers
 
 # Photographs in scikit-image's wheel that its documentation gives as CC0 or free of known copyright.
 BUILT_IN = {
@@ -23,19 +25,41 @@ def built_in_photo(name: str) -> Path:
     return Path(package.origin).parent / "data" / name
 
 
+def map_paths(source: str, function: Callable[[str], str]) -> str:
+    """`source` with `function` applied to its folder, or to each folder of a pair."""
+    hr, sign, lr = source.partition(PAIR_SIGN)
+    return function(hr) + sign + (lr if lr.lower() in ("", BICUBIC) else function(lr))
+
+
 def list_source(source: str, scale: int) -> Listing:
-    """A folder of the user's wins over a downloadable set of the same name."""
     if source.lower() in BUILT_IN:
         return Listing(source.lower(), [Pair(built_in_photo(name)) for name in BUILT_IN[source.lower()]])
-    folder = workbook.resolve(source)
-    name = next((name for name in NAMED_SETS if name.lower() == source.lower()), None)
-    if name is None or folder.is_dir():
-        listing = list_pairs(set_name(workbook.as_named(source)), folder, scale)
-        if not folder.exists():
-            listing.problems[0] += f" Sets known by name: {', '.join([*BUILT_IN, *NAMED_SETS])}."
-        return listing
-    collection, inside = NAMED_SETS[name]
-    folder = downloads_folder() / collection / inside
-    if not folder.is_dir():
-        return Listing(name, problems=[f"{name} is not downloaded yet. Run: srcaps download {collection}"])
-    return list_pairs(name, folder, scale)
+    typed, is_explicit, typed_lr = source.partition(PAIR_SIGN)
+    name, folder = set_name(workbook.as_named(typed)), workbook.resolve(typed)
+    known = next((name for name in NAMED_SETS if name.lower() == source.lower()), None)
+    if known and not folder.is_dir():  # A folder of the user's wins over a download.
+        collection, inside = NAMED_SETS[known]
+        name, folder = known, downloads_folder() / collection / inside
+        if not folder.is_dir():
+            return Listing(name, problems=[f"{name} is not downloaded yet. Run: srcaps download {collection}"])
+
+    if not is_explicit:
+        listing = list_layout(name, folder, scale)
+    elif not typed or not typed_lr:
+        return Listing(name, problems=[f"{source} lacks a folder. {HOW_TO_NAME}"])
+    elif typed_lr.lower() == BICUBIC:
+        listing = list_folders(f"{name}-{BICUBIC}", folder, None, scale)
+    else:
+        listing = list_folders(f"{name}-{_lr_name(typed, typed_lr)}", folder, workbook.resolve(typed_lr), scale)
+
+    if not folder.exists():
+        listing.problems[0] += f" Sets known by name: {', '.join([*BUILT_IN, *NAMED_SETS])}."
+    if not listing.problems:
+        account_for_leftovers(listing, folder, scale, bool(is_explicit))
+    return listing
+
+
+def _lr_name(typed_hr: str, typed_lr: str) -> str:
+    """What tells one LR folder of a set from another, such as LR_unknown-X4."""
+    hr, lr = (workbook.parts_below_home(workbook.as_named(typed)) for typed in (typed_hr, typed_lr))
+    return "-".join([part for part in lr[-2:-1] if part not in hr] + [lr[-1]])

@@ -1,6 +1,6 @@
 """The training, validation and test images of an experiment, checked against each other before any training."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -8,9 +8,12 @@ from pathlib import Path
 from typing import TypeVar
 
 from srcaps_lib.base.errors import DataError
-from srcaps_lib.data.cache import ImageSet, load_images, refuse
+from srcaps_lib.data.cache import Entry, ImageSet, load_images, refuse
+from srcaps_lib.data.layouts import HOW_TO_NAME
+from srcaps_lib.data.names import clean_text, some
 
 Loaded = TypeVar("Loaded")
+_SAMPLE = 100  # Enough to notice copies, and the time stays linear.
 
 
 @dataclass(frozen=True)
@@ -29,10 +32,24 @@ def _collecting(problems: list[str], load: Callable[[], Loaded]) -> list[Loaded]
         return []
 
 
-def _too_small_to_score(images: ImageSet) -> list[str]:
+def _unfit_to_score(images: ImageSet) -> list[str]:
+    if not images.entries:
+        return [f"{images.name} has only flat pictures, whose PSNR is infinite. Choose other pictures to score."]
     # Three LR pixels leave one after the border is cut.
     small = (entry for entry in images.entries if min(entry.lr_height, entry.lr_width) < 3)
     return [f"{images.name}/{entry.name} is too small to score at x{images.scale}." for entry in small]
+
+
+def _small_copies(images: ImageSet) -> str:
+    """Names the pictures that are also in the set at 2, 3, 4 or 8 times the size: LR files, whatever their names."""
+    by_size: dict[tuple[int, int], list[Entry]] = defaultdict(list)
+    for entry in images.entries:
+        by_size[entry.file_height, entry.file_width].append(entry)
+    copies = []
+    for (height, width), large in by_size.items():
+        for small in filter(None, (by_size.get((height // factor, width // factor)) for factor in (2, 3, 4, 8))):
+            copies += images.subset(small[:_SAMPLE]).shared_with(images.subset(large))
+    return f"Some pictures are smaller copies of others, yet count as HR: {some(copies)}." if copies else ""
 
 
 def _without(images: ImageSet, names: Sequence[str]) -> ImageSet:
@@ -41,13 +58,22 @@ def _without(images: ImageSet, names: Sequence[str]) -> ImageSet:
     return images.subset([entry for entry in images.entries if entry.name not in names])
 
 
-def load_tests(sources: Sequence[str], scale: int, cache_folder: Path) -> tuple[ImageSet, ...]:
+def load_tests(
+    sources: Sequence[str],
+    scale: int,
+    cache_folder: Path,
+    white_level: int | None = None,
+    degradation: str | None = None,
+) -> tuple[ImageSet, ...]:
     problems: list[str] = []
-    loaded = (_collecting(problems, partial(load_images, [source], scale, cache_folder)) for source in sources)
-    tests = tuple(images for found in loaded for images in found)
+    loads = (partial(load_images, [source], scale, cache_folder, white_level) for source in sources)
+    tests = tuple(images.scored(degradation) for load in loads for images in _collecting(problems, load))
     repeated = (name for name, count in Counter(images.name for images in tests).items() if count > 1)
     problems += [f"Two test sets are named {name!r}. Rename one folder." for name in repeated]
-    refuse(problems + [problem for images in tests for problem in _too_small_to_score(images)])
+    problems += [
+        f"{copies} Move them to another folder. {HOW_TO_NAME}" for copies in map(_small_copies, tests) if copies
+    ]
+    refuse(problems + [problem for images in tests for problem in _unfit_to_score(images)])
     return tests
 
 
@@ -62,15 +88,23 @@ def load_splits(
     holdout: int,
     validation_images: int,
     cache_folder: Path,
+    white_level: int | None = None,
+    degradation: str | None = None,
+    test_degradation: str | None = None,
 ) -> Splits:
-    """With `holdout`, that many training images validate instead of `validation_data`."""
+    """With `holdout`, that many training images validate instead of `validation_data`.
+
+    `degradation` is for the validation pictures, and for the tests unless `test_degradation` is given: "none" keeps
+    them clean. Training patches are degraded as they are cut.
+    """
     problems: list[str] = []
     sources = [train_data] if holdout else [train_data, validation_data]
-    sets = [_collecting(problems, partial(load_images, source, scale, cache_folder)) for source in sources]
-    tests = _collecting(problems, partial(load_tests, test_data, scale, cache_folder))
+    sets = [_collecting(problems, partial(load_images, source, scale, cache_folder, white_level)) for source in sources]
+    test_degradation = test_degradation or degradation
+    tests = _collecting(problems, partial(load_tests, test_data, scale, cache_folder, white_level, test_degradation))
     refuse(problems)
 
-    whole, notes = _without(sets[0][0], exclude), []
+    whole, notes = _without(sets[0][0], list(map(clean_text, exclude))), []
     usable = [entry for entry in whole.entries if whole.shorter_side(entry) >= patch_size]
     if len(usable) <= holdout:
         refuse(
@@ -85,14 +119,17 @@ def load_splits(
         validation, usable = whole.subset(usable[:holdout], f"{whole.name} holdout"), usable[holdout:]
     else:
         validation = sets[1][0]
+    validation = validation.scored(degradation)
     validation = validation.subset(validation.entries[:validation_images])
     train = whole.subset(usable)
 
     leaks = [f"Training and test data share a picture: {same}" for test in tests[0] for same in whole.shared_with(test)]
     advice = ["To train without a picture, give its file name in the parameter `exclude`."] * bool(leaks)
-    refuse(leaks + advice + _too_small_to_score(validation))
+    refuse(leaks + advice + _unfit_to_score(validation))
     if train.shared_with(validation):
         notes.append("Validation pictures are also trained on, so the curves flatter the models.")
     if any(validation.shared_with(test) for test in tests[0]):
         notes.append("Validation pictures are also test pictures: do not choose settings by these curves.")
-    return Splits(train, validation, tests[0], tuple(notes))
+    notes += filter(None, map(_small_copies, (train, validation)))
+    notes += [note for images in (train, validation, *tests[0]) for note in images.notes]
+    return Splits(train, validation, tests[0], tuple(dict.fromkeys(notes)))
