@@ -4,13 +4,14 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+import pillow_heif
 import pytest
 import tifffile
 import torch
 from PIL import Image, ImageOps
 
 from srcaps_lib.base.errors import DataError
-from srcaps_lib.images import downscale, read_image, read_photo, write_image
+from srcaps_lib.images import decoding, downscale, on_background, read_image, read_photo, write_image
 from tests.helpers import picture, save, tensor
 
 RGB = picture(20, 30)
@@ -100,10 +101,71 @@ def test_truncated_files_are_named(suffix, kept):
         read_image(path)
 
 
-def test_float_pixels_are_refused():
-    tifffile.imwrite("a.tif", np.ones((4, 4), np.float32))
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64, np.int8, np.int16, np.uint32])
+@pytest.mark.parametrize("shape", [(5, 6), (5, 6, 3)])
+def test_pixels_of_an_unknown_range_are_refused(shape, dtype):
+    tifffile.imwrite("a.tif", np.ones(shape, dtype), photometric="rgb" if shape[2:] else "minisblack")
     with pytest.raises(DataError, match="floating-point"):
         read_image("a.tif")
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+@pytest.mark.parametrize(("bands", "kind"), [(2, "minisblack"), (3, "minisblack"), (7, "minisblack"), (5, "rgb")])
+def test_bands_that_are_not_colours_are_refused(bands, kind, dtype):
+    tifffile.imwrite("a.tif", np.ones((9, 8, bands), dtype), photometric=kind, planarconfig="contig")
+    with pytest.raises(DataError, match=f"{bands} bands"):
+        read_image("a.tif")
+
+
+def test_a_raw_files_thumbnail_is_not_taken_for_its_picture():
+    with tifffile.TiffWriter("a.nef") as raw:
+        raw.write(RGB, subfiletype=1, subifds=1)
+        raw.write(np.ones((200, 300), np.uint16))
+    with pytest.raises(decoding.NotAPictureError, match="raw file"):
+        read_image("a.nef")
+
+
+@pytest.mark.parametrize("kind", ["PNG", "JPEG", "TIFF", "GIF", "AVIF", "PPM", "JPEG2000"])
+@pytest.mark.parametrize("name", ["a.tif", "a.png", "a"])
+def test_the_content_decides_the_format(name, kind):
+    with Image.open(save(name, RGB, format=kind)) as file:
+        np.testing.assert_array_equal(read_photo(name).pixels, np.asarray(file.convert("RGB")))
+
+
+def test_postscript_is_not_run():
+    with pytest.raises(decoding.NotAPictureError):
+        read_image(save("a.eps", RGB))
+
+
+def test_heic_is_read_upright_with_its_colour_space(monkeypatch):
+    exif = Image.Exif()
+    exif[274] = 6
+    options = {"quality": -1, "chroma": 444, "color_primaries": 12, "transfer_characteristics": 13}
+    pillow_heif.from_pillow(Image.fromarray(RGB)).save("a.heic", exif=exif.tobytes(), **options)
+    photo = read_photo("a.heic")
+    np.testing.assert_allclose(photo.pixels, np.rot90(RGB, -1).astype(int), atol=3)
+    assert photo.colour_chunks == {b"cICP": bytes([12, 13, 0, 1])}
+    monkeypatch.setattr(decoding, "find_spec", lambda name: None)
+    with pytest.raises(DataError, match="pip install pillow-heif"):
+        read_photo("a.heic")
+
+
+@pytest.mark.parametrize(("bits", "colours"), [(1, 1), (2, 1), (4, 1), (8, 1), (16, 1), (8, 3), (16, 3)])
+def test_a_colour_key_is_transparent_at_every_depth(bits, colours):
+    random, white = np.random.default_rng(bits), 2**bits - 1
+    key = random.integers(1, white + 1, colours)
+    row = key ^ random.integers(0, 2, (32, colours))  # The key, and colours that differ in their last bit.
+    packed = int("".join(f"{value:0{bits}b}" for value in row.flat), 2).to_bytes(row.size * bits // 8)
+    chunks = [
+        b"IHDR" + struct.pack(">IIBBBBB", 32, 1, bits, colours - 1, 0, 0, 0),
+        b"tRNS" + key.astype(">u2").tobytes(),
+        b"IDAT" + zlib.compress(b"\0" + packed),
+        b"IEND",
+    ]
+    framed = ((len(chunk) - 4).to_bytes(4) + chunk + zlib.crc32(chunk).to_bytes(4) for chunk in chunks)
+    Path("a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(framed))
+    expected = np.where((row == key).all(1, keepdims=True), 240 / 255, row / white).repeat(3 // colours, 1)
+    np.testing.assert_allclose(on_background(read_photo("a.png"))[:, 0].T, expected, atol=1e-6)
 
 
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
