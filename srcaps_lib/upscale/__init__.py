@@ -14,16 +14,20 @@ from torch import Tensor, nn
 
 from srcaps_lib.base import workbook
 from srcaps_lib.base.errors import DataError, SettingsError, StorageError, choose
-from srcaps_lib.base.hardware import DTYPES, reusing_memory
-from srcaps_lib.models.published import load_published
+from srcaps_lib.base.hardware import DTYPES, best_precision, reusing_memory
+from srcaps_lib.images.crops import busiest_window
+from srcaps_lib.models.network import Network
 from srcaps_lib.runs import Run
 from srcaps_lib.upscale import tiling
+from srcaps_lib.upscale.published import load_published
 
 SHIPPED_RUN = Path(__file__).parents[1] / "pretrained"
 MAX_OUTPUT_PIXELS = 1_000_000_000
 _USUAL_MEMORY = 256 * 2**20
 _MOST_MEMORY = 3 * 2**30  # For networks whose tiles would be mostly margin, or are only approximate.
 _ALWAYS_WHOLE = 128  # Up to this side, sizing the tiles would be a noticeable part of the work.
+_TRIAL_SIDE = 48
+_ROUNDING_LIMIT = 0.5 / 255  # Root mean square.
 
 
 class ApproximateTilingWarning(UserWarning):
@@ -31,16 +35,22 @@ class ApproximateTilingWarning(UserWarning):
 
 
 def load_model(source: str | os.PathLike[str] | None = None) -> nn.Module:
-    """The shipped model, a run's folder, or a weights file of the official EDSR or RCAN code."""
+    """The shipped model, a run's folder, or a published weights file. Its `notes` say how a file was understood."""
     path = SHIPPED_RUN if source in (None, "pretrained") else workbook.resolve(Path(source or ""))
-    if path.is_file() and path.name != "weights.safetensors":
+    if path.name == "weights.safetensors" and Run(path.parent) in Run.at(path.parent):
+        path = path.parent
+    if path.is_file():
         return load_published(path)
-    runs = Run.at(path.parent if path.is_file() else path)
+    runs = Run.at(path)
     if not runs:
-        raise StorageError(f"{path} is not a run. A run's folder looks like outputs/runs/<name>/seed-0.")
+        raise StorageError(
+            f"{path} is not a weights file or a run. A run's folder looks like outputs/runs/<name>/seed-0."
+        )
     if len(runs) > 1:
         raise StorageError(f"{path} holds {len(runs)} seeds. Name one of them, such as {runs[0].folder}.")
-    return runs[0].load_model()
+    model = runs[0].load_model()
+    model.notes = ()  # type: ignore[assignment]
+    return model
 
 
 def upscale(
@@ -48,6 +58,7 @@ def upscale(
     image: Tensor,
     tile: int | None = None,
     *,
+    factor: int | None = None,
     precision: str = "float32",
     ensemble: bool = False,
     memory: float | None = None,
@@ -56,30 +67,31 @@ def upscale(
     """RGB (3, H, W) in [0, 1] to (3, sH, sW) in [0, 1] on the CPU, computed on the model's device.
 
     `tile` is a tile's side in input pixels; by default it is the largest that keeps activations within `memory` bytes.
-    `ensemble` averages the results for the eight flips and turns. `on_progress` gets the share that is done.
+    A `factor` below the model's scale shrinks its result. `ensemble` averages the results for the eight flips and
+    turns. `on_progress` gets the share that is done.
     """
-    scale: int = model.scale  # type: ignore[assignment]
+    factor = checked_factor(model, factor)
     if image.ndim != 3 or len(image) != 3 or not image.numel() or not image.is_floating_point():
         raise DataError(f"upscale needs a float RGB image (3, H, W), not {image.dtype} {tuple(image.shape)}.")
-    check_output_size(image.shape[1], image.shape[2], scale)
-    output, done = torch.zeros(3, image.shape[1] * scale, image.shape[2] * scale), 0
+    check_output_size(image.shape[1], image.shape[2], factor)
+    output = torch.zeros(3, image.shape[1] * factor, image.shape[2] * factor)
     turns = list(product((False, True), repeat=3)) if ensemble else [(False, False, False)]
 
     def add(target: NDArray[np.float32], rows: slice, columns: slice, values: Tensor) -> None:
-        nonlocal done
         target[:, rows, columns] += values.numpy()
-        done += values.numel()
-        if on_progress:
-            on_progress(done / (len(turns) * output.numel()))
 
-    for swap, flip_rows, flip_columns in turns:
+    def show(turn: int, share: float) -> None:
+        if on_progress:
+            on_progress((turn + share) / len(turns))
+
+    for turn, (swap, flip_rows, flip_columns) in enumerate(turns):
         # NumPy flips without copying, so each turn adds straight into the one output.
         source, target = (
             (array.swapaxes(1, 2) if swap else array)[:, :: 1 - 2 * flip_rows, :: 1 - 2 * flip_columns]
             for array in (image.detach().float().cpu().numpy(), output.numpy())
         )
         turned = torch.from_numpy(source.copy() if flip_rows or flip_columns else source)
-        for_each_tile(model, turned, partial(add, target), tile, precision, memory)
+        for_each_tile(model, turned, partial(add, target), factor, precision, partial(show, turn), tile, memory)
     return output.div_(len(turns)).clamp_(0, 1)
 
 
@@ -87,28 +99,40 @@ def for_each_tile(
     model: nn.Module,
     image: Tensor,
     receive: Callable[[slice, slice, Tensor], None],
+    factor: int,
+    precision: str,
+    on_progress: Callable[[float], None] | None = None,
     tile: int | None = None,
-    precision: str = "float32",
     memory: float | None = None,
 ) -> None:
     """Gives `receive` the output's rows, columns and unclamped values, so that the whole need not exist in floats."""
     if tile is not None and tile < 1:
         raise SettingsError(f"tile must be at least 1 pixel, not {tile}.")
-    dtype = DTYPES[choose("precision", precision, DTYPES)]
-    device = next(model.parameters(), image).device
+    device, done = next(model.parameters(), image).device, 0
     was_training, used_tf32 = model.training, torch.backends.cudnn.allow_tf32
     try:
         model.eval()
         torch.backends.cudnn.allow_tf32 = False
+        dtype = _choose_dtype(model, image, precision, device)
         tile = tile or _choose_tile(model, image, memory, device)
         if tile < max(image.shape[1:]) and not tiling.has_finite_reach(model):
             warnings.warn(ApproximateTilingWarning("Tiles only approximate this network's result."), stacklevel=3)
         with torch.no_grad(), torch.autocast(device.type, dtype, dtype != torch.float32), reusing_memory():
-            for rows, columns, values in tiling.tiles(model, image, tile, device):
+            for rows, columns, values in tiling.tiles(model, image, tile, factor, device):
                 receive(rows, columns, values)
+                done += values.numel()
+                if on_progress:
+                    on_progress(done / (image.numel() * factor**2))
     finally:
         model.train(was_training)
         torch.backends.cudnn.allow_tf32 = used_tf32
+
+
+def checked_factor(model: nn.Module, factor: int | None) -> int:
+    scale: int = model.scale  # type: ignore[assignment]
+    if factor is not None and factor not in range(1, scale + 1):
+        raise SettingsError(f"factor must be a whole number from 1 to this model's scale of {scale}, not {factor}.")
+    return int(factor or scale)
 
 
 def check_output_size(height: int, width: int, scale: int) -> None:
@@ -116,6 +140,24 @@ def check_output_size(height: int, width: int, scale: int) -> None:
         raise DataError(
             f"{width}x{height} at x{scale} is over the output limit of {MAX_OUTPUT_PIXELS // 10**6} megapixels."
         )
+
+
+@torch.no_grad()
+def _choose_dtype(model: nn.Module, image: Tensor, precision: str, device: torch.device) -> torch.dtype:
+    """For "auto", the device's fastest, if it gives nearly float32's result on a detailed part of this image."""
+    precision, supported = choose("precision", precision, ["auto", *DTYPES]), getattr(model, "precisions", DTYPES)
+    if precision != "auto":
+        if precision not in supported:
+            raise SettingsError(f"This network does not support {precision}. Choices: auto, {', '.join(supported)}.")
+        return DTYPES[precision]
+    fastest = DTYPES[best_precision(device)]
+    # Only our networks keep the image itself in float32, and a small image gains less than the trial costs.
+    if fastest == torch.float32 or not isinstance(model, Network) or image[0].numel() <= _ALWAYS_WHOLE**2:
+        return torch.float32
+    sample = image[busiest_window(image[:1, 1:] - image[:1, :-1], _TRIAL_SIDE)][None].to(device)
+    with torch.autocast(device.type, fastest):
+        rounded = model(sample)
+    return fastest if (rounded - model(sample)).square().mean().sqrt() < _ROUNDING_LIMIT else torch.float32
 
 
 def _choose_tile(model: nn.Module, image: Tensor, memory: float | None, device: torch.device) -> int:

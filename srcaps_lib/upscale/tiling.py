@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from srcaps_lib.images import resize
+from srcaps_lib.models.layers import Bicubic
 from srcaps_lib.models.network import Network
 
 _LIVE_ACTIVATIONS = 6  # Copies of the widest activation that exist at once, with the allocator's slack.
@@ -47,12 +49,14 @@ def _spans(length: int, tile: int, margin: int) -> list[tuple[int, int, int, int
     return [(start, end, max(start - margin, 0), min(end + margin, length)) for start, end in pairwise(cuts)]
 
 
-def tiles(model: nn.Module, image: Tensor, tile: int, device: torch.device) -> Iterator[tuple[slice, slice, Tensor]]:
-    """The output's rows, columns and values (3, h, w) for each tile of `image` (3, H, W)."""
-    scale: int = model.scale  # type: ignore[assignment]
+def tiles(
+    model: nn.Module, image: Tensor, tile: int, factor: int, device: torch.device
+) -> Iterator[tuple[slice, slice, Tensor]]:
+    """The output's rows, columns and values (3, h, w) for each tile of `image` (3, H, W), enlarged by `factor`."""
+    margin = overlap(model) + Bicubic.reach * (factor != model.scale)
     batch = image[None]
     guides = model.guides(batch) if isinstance(model, Network) else []
-    for rows, columns in product(*(_spans(length, tile, overlap(model)) for length in image.shape[1:])):
+    for rows, columns in product(*(_spans(length, tile, margin) for length in image.shape[1:])):
         crops = [
             whole[..., rows[2] : rows[3], columns[2] : columns[3]]
             .to(device)
@@ -60,6 +64,8 @@ def tiles(model: nn.Module, image: Tensor, tile: int, device: torch.device) -> I
             for whole in (batch, *guides)
         ]
         output = model(crops[0], crops[1:]) if guides else model(crops[0])
-        inner = [slice((start - padded) * scale, (end - padded) * scale) for start, end, padded, _ in (rows, columns)]
-        place = [slice(start * scale, end * scale) for start, end, _, _ in (rows, columns)]
+        if factor != model.scale:
+            output = resize(output.float(), crops[0].shape[2] * factor, crops[0].shape[3] * factor)
+        inner = [slice((start - padded) * factor, (end - padded) * factor) for start, end, padded, _ in (rows, columns)]
+        place = [slice(start * factor, end * factor) for start, end, _, _ in (rows, columns)]
         yield place[0], place[1], output[0, :, inner[0], inner[1]].float().cpu()

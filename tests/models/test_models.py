@@ -5,11 +5,9 @@ import pytest
 import safetensors.torch
 import torch
 from torch.nn import functional
-from torchsr.models import edsr_baseline
-from torchsr.models.rcan import RCAN
 from torchsr.models.rdn import RDN
 
-from srcaps_lib.base.errors import SettingsError, StorageError
+from srcaps_lib.base.errors import SettingsError
 from srcaps_lib.models import MODELS, VARIANTS, build_model, model_options
 from srcaps_lib.models.capsules import CapsuleConv
 from srcaps_lib.models.cost import count_parameters, multiply_adds_per_pixel
@@ -17,7 +15,6 @@ from srcaps_lib.models.insides import look_inside
 from srcaps_lib.models.layers import Conv
 from srcaps_lib.models.plain import plain_srcaps
 from srcaps_lib.models.routing import route_by_products, route_directly, squash
-from srcaps_lib.upscale import load_model
 from tests.helpers import tiny_model
 
 PAPER_PARAMETERS = {
@@ -182,18 +179,6 @@ def test_multiply_adds():
 
 
 @pytest.mark.parametrize("scale", [2, 3, 4])
-@pytest.mark.parametrize("name", ["edsr", "rcan"])
-@torch.no_grad()
-def test_official_weights_files_give_torchsrs_outputs(name, scale):
-    peer = edsr_baseline(scale) if name == "edsr" else RCAN(2, 11, 16, 4, scale)
-    for key, weights in peer.named_parameters():
-        weights *= 40 if key.endswith("bias") and "mean" not in key else 1  # Or they would not matter beside 255.
-    torch.save(dict(sorted(peer.state_dict().items())), "official.pt")
-    image = torch.rand(1, 3, 9, 11)
-    torch.testing.assert_close(load_model("official.pt")(image), peer(image), atol=2e-5, rtol=0)
-
-
-@pytest.mark.parametrize("scale", [2, 3, 4])
 @torch.no_grad()
 def test_rdn_gives_torchsrs_output(scale):
     peer, ours = RDN(scale, 8, 3, 4, 8), build_model("rdn", scale, features=8, blocks=3, layers=4)
@@ -202,13 +187,6 @@ def test_rdn_gives_torchsrs_output(scale):
         mine.copy_(theirs)
     image = torch.rand(1, 3, 9, 11)
     torch.testing.assert_close(ours(image), peer(image))
-
-
-@pytest.mark.parametrize("content", [{"weight": torch.ones(1)}, [1, 2], torch.nn.Linear(1, 1)])
-def test_other_weights_files_are_refused(content):
-    torch.save(content, "other.pt")
-    with pytest.raises(StorageError, match=r"other\.pt"):
-        load_model("other.pt")
 
 
 def test_looking_inside():

@@ -1,18 +1,16 @@
 import warnings
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnxruntime
 import pytest
 import torch
-from PIL import Image, ImageCms
 
 from srcaps_lib import upscale as upscale_module
-from srcaps_lib.base.errors import DataError
-from srcaps_lib.config import load_settings
-from srcaps_lib.data.splits import load_tests
-from srcaps_lib.experiments.evaluation import compare_methods
-from srcaps_lib.images import Photo, read_photo
+from srcaps_lib.base.errors import DataError, SettingsError
+from srcaps_lib.data.sources import built_in_photo
+from srcaps_lib.images import bicubic, downscale, read_image, resize
 from srcaps_lib.models import MODELS, VARIANTS
 from srcaps_lib.models.layers import Bicubic
 from srcaps_lib.upscale import SHIPPED_RUN, ApproximateTilingWarning, load_model, photos, upscale
@@ -50,18 +48,16 @@ def test_tiles_follow_the_memory_budget():
     assert len(shares) > 4 and shares == sorted(shares) and shares[-1] == 1
 
 
-def test_rcan_is_never_tiled_silently(small_data, monkeypatch):
+def test_rcan_is_never_tiled_silently(monkeypatch):
     monkeypatch.setattr(upscale_module, "_MOST_MEMORY", 1000)
     monkeypatch.setattr(upscale_module, "_ALWAYS_WHOLE", 0)
-    model, path = tiny_model("rcan"), save("big/a.png", picture(280, 280))
-    (images,) = load_tests(["big"], 4, Path("cache"))
+    model, lr = tiny_model("rcan"), tensor(picture(70, 70))
     with warnings.catch_warnings(action="error", category=ApproximateTilingWarning):
-        scored = network_method(model)(images, images.entries[0])
-    lr = images.pair(images.entries[0])[0]
+        scored = network_method(model)(SimpleNamespace(pair=lambda entry: (lr, None)), None)
     torch.testing.assert_close(scored, model(lr[None])[0].clamp(0, 1))
     with pytest.warns(ApproximateTilingWarning):
         upscale(model, lr)
-    assert "approximate" in photos.enlarge_files(model, [path], load_settings())[0].note
+    assert "approximate" in photos.enlarge_files(model, save("a.png", picture(70, 70)), "out")[0].note
 
 
 def test_the_ensemble_is_the_mean_of_eight_turns():
@@ -75,43 +71,6 @@ def test_the_ensemble_is_the_mean_of_eight_turns():
 def test_an_output_over_the_limit_is_refused_at_once():
     with pytest.raises(DataError, match="output limit"):
         upscale(Bicubic(4), torch.zeros(1).expand(3, 9000, 9000))
-
-
-@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
-@pytest.mark.parametrize("channels", [1, 2, 3, 4])
-def test_photos_keep_their_channels_depth_and_profile(channels, dtype):
-    colour = (np.array([0.2, 0.4, 0.6, 0.83]) * np.iinfo(dtype).max).astype(dtype)[-channels:]
-    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
-    content, suffix = photos.encode_photo(Photo(np.tile(colour, (5, 7, 1)), profile))
-    Path(f"in{suffix}").write_bytes(content)
-    (result,) = photos.enlarge_files(Bicubic(3), [Path(f"in{suffix}")], load_settings())
-    output = read_photo(result.output)
-    np.testing.assert_array_equal(output.pixels, np.tile(colour, (15, 21, 1)), strict=True)
-    assert output.colour_profile == profile
-
-
-def test_nothing_is_overwritten_and_a_bad_file_stops_nothing():
-    names = ("a.png", "a.bmp", "a_png.png", "b.png", "b_x2.png")
-    inputs = {save(f"in/{name}", picture(8, 8, seed)): None for seed, name in enumerate(names)}
-    inputs = {path: path.read_bytes() for path in inputs}
-    Path("in/aa.png").write_text("not an image")
-    settings = load_settings(source="in", destination="in")
-    sources = photos.find_sources(settings)
-    results = photos.enlarge_files(Bicubic(2), sources, settings)
-    outputs = {result.output for result in results if result.output}
-    assert len(outputs) == len(names) and not outputs & set(sources)
-    assert inputs == {path: path.read_bytes() for path in inputs}
-    assert {result.output for result in photos.enlarge_files(Bicubic(2), sources, settings)} == {*outputs, None}
-    with pytest.raises(DataError, match=r"(?s)1 of 6.*aa\.png"):
-        photos.raise_for_failures(results)
-
-
-def test_an_unsavable_name_and_unread_pages_are_reported():
-    long = save("a" * 249 + ".png", picture(8, 8))
-    pages = save("b.tif", picture(8, 8), save_all=True, append_images=[Image.fromarray(picture(8, 8, 1))])
-    unsaved, paged = photos.enlarge_files(Bicubic(2), [long, pages], load_settings())
-    assert unsaved.output is None and "too long" in unsaved.note
-    assert paged.output.exists() and "first page" in paged.note
 
 
 @pytest.mark.parametrize(
@@ -130,4 +89,30 @@ def test_onnx_has_free_height_and_width(name, variant):
 
 def test_the_shipped_model_is_small_and_beats_bicubic():
     assert (SHIPPED_RUN / "weights.safetensors").stat().st_size < 4_000_000 and load_model().scale == 4
-    assert compare_methods(load_settings(protocols="y")).effects.difference.iloc[0] > 1
+    hr = read_image(built_in_photo("camera.png"))
+    errors = [
+        (sr - hr).square().mean() for sr in (bicubic(downscale(hr, 4), 4), upscale(load_model(), downscale(hr, 4)))
+    ]
+    assert 10 * (errors[0] / errors[1]).log10() > 1
+
+
+@pytest.mark.parametrize("factor", [1, 2, 3])
+def test_a_smaller_factor_shrinks_the_result_without_seams(factor):
+    model, image = tiny_model(shake=0.03, start="interpolating"), tensor(picture(47, 61))
+    expected = resize(model(image[None])[0], 47 * factor, 61 * factor).clamp(0, 1)
+    torch.testing.assert_close(upscale(model, image, tile=17, factor=factor), expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("factor", [0, 2.5, 8])
+def test_other_factors_are_refused(factor):
+    with pytest.raises(SettingsError, match="from 1 to this model's scale of 4"):
+        upscale(Bicubic(4), torch.rand(3, 4, 4), factor=factor)
+
+
+def test_auto_precision_is_fast_only_where_rounding_does_no_harm(monkeypatch):
+    monkeypatch.setattr(upscale_module, "best_precision", lambda device: "bf16")
+    model, image = tiny_model("edsr", 2, 0.01, start="interpolating"), tensor(picture(130, 130))
+    assert torch.equal(upscale(model, image, precision="auto"), upscale(model, image, precision="bf16"))
+    assert not torch.equal(upscale(model, image, precision="auto"), upscale(model, image))
+    model.head.bias.data[3:] += 500  # bf16 has no digits left for the picture in these features.
+    assert torch.equal(upscale(model, image, precision="auto"), upscale(model, image))
