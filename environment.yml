@@ -12,12 +12,13 @@ dependencies:
   - ipywidgets>=8.1
   - jinja2>=3.1
   - jupyterlab>=4.2
-  - matplotlib-base>=3.9
+  - loky>=3.5
+  - matplotlib-base>=3.10
   - numpy>=2
   - pandas>=2.2
   - papermill>=2.6
   - pillow>=11
-  - pooch>=1.8
+  - psutil>=6
   - pydantic>=2.9
   - pyyaml>=6
   - safetensors>=0.4
@@ -30,7 +31,7 @@ dependencies:
   - pip:
       - flip-evaluator>=1.7
       - imagecodecs>=2024.9
-      - kornia>=0.8.2
+      - kornia>=0.8.3
       - lightning-fabric>=2.5
       - opencv-python-headless>=4.13
       - piq>=0.8

@@ -2,7 +2,10 @@
 preset: quick
 seeds: 6
 steps: 600
+batch_size: 16
 patch_size: 48
+optimizer: Adam
+loss_learning_rate: 0.03
 train_data: data/T91,data/BSDS200
 exclude: 302003.jpg  # Set5's woman, at a larger size.
 holdout: 6

@@ -3,10 +3,11 @@ preset: paper
 size: paper
 start: random
 steps: 100000
+batch_size: 16
 patch_size: 128
+optimizer: Adam
 beta2: 0.999
 learning_rate: 1.0e-4
-loss_learning_rate: 1.0e-4
 schedule: halving
 train_data: DIV2K
 validation_data: DIV2K_valid

@@ -1,3 +1,17 @@
 """SRCaps, five baselines, and paired experiments on ideas for single-image super-resolution."""
 
-__version__ = "0.1.0"
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from srcaps_lib.api import ablate, analyse, baselines, enlarge, evaluate, list_runs, search, train
+
+__all__ = ["ablate", "analyse", "baselines", "enlarge", "evaluate", "list_runs", "search", "train"]
+__version__ = "0.2.0"
+
+
+def __getattr__(name: str) -> Any:
+    """On first use, so that a worker, or a program that only upscales, does not import the reports."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module("srcaps_lib.api"), name)

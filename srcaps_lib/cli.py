@@ -1,11 +1,12 @@
-"""The `srcaps` command: lay out a workbook, or fetch the public data sets."""
+"""The `srcaps` command: lay out a workbook, list its runs, or fetch the public data sets."""
 
 import argparse
+import os
 import shutil
 import sys
 from pathlib import Path
 
-from srcaps_lib import __version__
+import srcaps_lib
 from srcaps_lib.base.errors import WorkbookError
 from srcaps_lib.base.files import storage_errors
 from srcaps_lib.base.workbook import TEMPLATE
@@ -30,13 +31,15 @@ def lay_out(folder: Path) -> tuple[list[Path], list[Path]]:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(prog="srcaps", description="Set up an SRCaps workbook.")
-    parser.add_argument("--version", action="version", version=__version__)
+    parser = argparse.ArgumentParser(prog="srcaps", description="Set up and look into an SRCaps workbook.")
+    parser.add_argument("--version", action="version", version=srcaps_lib.__version__)
     commands = parser.add_subparsers(dest="command", required=True)
     init = commands.add_parser("init", help="copy notebooks/ and params/ into a folder, overwriting nothing")
     init.add_argument("folder", type=Path)
     fetch = commands.add_parser("download", help="fetch data sets into the workbook's data/ folder")
     fetch.add_argument("collections", nargs="+", type=str.lower, choices=list(COLLECTIONS))
+    runs = commands.add_parser("runs", help="list the stored runs, with their states, scores and folders")
+    runs.add_argument("output_dir", nargs="?", help="outputs unless given")
     options = parser.parse_args(arguments)
     try:
         if options.command == "init":
@@ -45,6 +48,11 @@ def main(arguments: list[str] | None = None) -> None:
                 print(f"Kept the existing {path}")
             print(f"Wrote {len(written)} files. In {options.folder}, try:")
             print("  papermill notebooks/ablation.ipynb outputs/ablation.ipynb -p loss sobel_l1 --log-output")
+        elif options.command == "runs":
+            table = srcaps_lib.list_runs(options.output_dir)
+            table = table.assign(folder=table.folder.map(os.path.relpath), seed=table.seed.astype("string").fillna(""))
+            text = table.to_string(index=False, na_rep="", float_format="{:.3f}".format, justify="left")
+            print(text if len(table) else "There are no runs yet.")
         else:
             for collection in options.collections:
                 print(f"{collection} is ready in {download(collection)}")

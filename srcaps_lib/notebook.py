@@ -1,57 +1,75 @@
-"""From a notebook's parameter cell to checked settings, and back to the user."""
+"""What notebooks need beside the front door: their parameters as its keywords, pictures, and links."""
 
-import ast
+import os
 from pathlib import Path
 from typing import Any
 
+import psutil
+from IPython.display import HTML, display
+from torch import Tensor
+
 from srcaps_lib.base import workbook
-from srcaps_lib.base.errors import SettingsError, unknown
-from srcaps_lib.config import Settings, load_settings, preset_values
+from srcaps_lib.base.progress import is_interactive
+from srcaps_lib.config import NAMES, own_option_defaults
+from srcaps_lib.data.sources import built_in_photo
+from srcaps_lib.images import read_image
+from srcaps_lib.images.crops import heat
+from srcaps_lib.report.html import Section, blocks, image_source, styled
 
-_INJECTED_HEADING = "# Parameters\n"  # How papermill's cell begins.
-_SHIPPED_PRESETS = ("smoke", "quick", "standard", "paper")
-
-
-def _assigned(cell: str) -> list[str]:
-    try:
-        statements = ast.parse(cell).body
-    except SyntaxError:
-        return []
-    targets = (target for s in statements for target in getattr(s, "targets", [getattr(s, "target", None)]))
-    return [target.id for target in targets if isinstance(target, ast.Name)]
+# Both live in the notebook's own variables.
+_BEFORE, _DECLARED = "_names_before_parameters", "_parameter_names"
 
 
-def read_settings(namespace: dict[str, Any]) -> Settings:
-    """Call with `globals()`. papermill only warns about a misspelt parameter; this stops the run.
+def begin_parameters(namespace: dict[str, Any]) -> None:
+    """Call with `globals()` at the top of the parameter cell. Whatever is defined from here on is a parameter."""
+    end_parameters(namespace)
+    for name in namespace.get(_DECLARED, ()):  # So that a line that was corrected or removed leaves nothing behind.
+        namespace.pop(name, None)
+    namespace[_BEFORE] = set(namespace)
 
-    The kernel's history shows which names the parameter cell declares and which papermill injected.
-    """
-    declared: list[str] = []
-    injected: list[str] = []
-    for cell in namespace["In"]:
-        names = _assigned(cell)
-        if cell.startswith(_INJECTED_HEADING):
-            injected = names
-        elif {"preset", "output_dir"} <= set(names):
-            declared, injected = names, []
-    if not declared:
-        raise SettingsError("Run the parameter cell first: the one that sets preset and output_dir.")
-    if misspelt := [name for name in (*declared, *injected) if name not in Settings.model_fields]:
-        known = [name for name in declared if name not in misspelt]
-        raise SettingsError("\n".join(str(unknown("parameter", name, known)) for name in misspelt))
 
-    values = {name: namespace[name] for name in (*declared, *injected)}
-    # A preset's file also sets what only other notebooks use, and `-f` injects all of it.
-    presets = [preset_values(str(name)) for name in (*_SHIPPED_PRESETS, values["preset"]) if name]
-    foreign = (name for name in injected if name not in declared)
-    if unused := [name for name in foreign if all(values[name] != preset.get(name) for preset in presets)]:
-        raise SettingsError(
-            "\n".join(f"This notebook has no {name}. {unknown('parameter', name, declared)}" for name in unused)
-        )
-    return load_settings(**values)
+def end_parameters(namespace: dict[str, Any]) -> None:
+    """Call in the next cell. papermill puts its own between the two, and only warns about a misspelt name."""
+    if before := namespace.pop(_BEFORE, None):
+        new = {name: value for name, value in namespace.items() if name not in before and not name.startswith("_")}
+        plain = (str, int, float, list, tuple, dict, Path, type(None))
+        namespace[_DECLARED] = [n for n, v in new.items() if isinstance(v, plain) and not n.startswith("PAPERMILL_")]
+
+
+def read_settings(namespace: dict[str, Any]) -> dict[str, Any]:
+    """For `ablate(**read_settings(globals()))`: the parameters as they are now, and settings from any other cell."""
+    end_parameters(namespace)
+    names = [*NAMES, *own_option_defaults(), *namespace.get(_DECLARED, ())]
+    return {name: namespace[name] for name in names if name in namespace} | {"notebook": _own_path(namespace)}
+
+
+def _own_path(namespace: dict[str, Any]) -> str | None:
+    """JupyterLab and VS Code tell the kernel. Under papermill it is the first notebook in the command."""
+    parent = psutil.Process().parent()
+    command = parent.cmdline() if parent else []
+    is_papermill = any(Path(word).stem == "papermill" for word in command[:3])
+    told = [namespace.get(name) or "" for name in ("__vsc_ipynb_file__", "__session__")]
+    named = (Path(word) for word in (command if is_papermill else told) if word.endswith(".ipynb"))
+    return next((str(path.absolute()) for path in named), None)
+
+
+def example_image() -> Tensor:
+    """Part of NASA's public-domain portrait of Eileen Collins, (3, 160, 160)."""
+    return read_image(built_in_photo("astronaut.png"))[:, 40:200, 145:305]
+
+
+def pictures(images: dict[str, Tensor], title: str = "Pictures") -> Section:
+    """A row of RGB images, and of maps (H, W) in colour, under their names. A name's second line is set smaller."""
+    drawn = (image if image.ndim == 3 else heat(image) for image in map(Tensor.squeeze, images.values()))
+    tiles = [(image_source(image), *name.partition("\n")[::2]) for name, image in zip(images, drawn, strict=True)]
+    return Section(title, blocks.gallery(tiles))
 
 
 def announce(label: str, path: Path) -> None:
-    """Say where something was saved, from the workbook's root if it lies inside."""
-    root = workbook.root()
-    print(f"{label}: {path.relative_to(root) if path.is_relative_to(root) else path}")
+    """Say where something was saved. In JupyterLab it is a link, if it lies inside the workbook."""
+    is_inside = path.is_relative_to(workbook.root())
+    shown = path.relative_to(workbook.root()) if is_inside else path
+    if is_inside and is_interactive():
+        display(HTML(styled(blocks.link(label, Path(os.path.relpath(path)).as_posix(), shown))))
+    else:
+        print(f"{label}: {shown}")

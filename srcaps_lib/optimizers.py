@@ -1,15 +1,21 @@
 """Optimisers by name or import path, and the learning-rate schedules."""
 
 import inspect
+import math
 import pkgutil
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, optim
+from torch.optim._muon import _adjust_lr
 
 from srcaps_lib.base.errors import SettingsError, choose
+from srcaps_lib.base.hardware import best_precision
 
+_MUON_RATE, _ADAM_RATE, _FINE_TUNING_RATE = 5e-3, 3e-3, 2e-4
+_MUON_MOMENTUM, _TORCHS_MOMENTUM = 0.9, 0.95
 _WARM_UP = 0.1
 _BETA1 = 0.9
 
@@ -35,10 +41,23 @@ def find_optimizer(name: str) -> type[optim.Optimizer]:
     return found
 
 
+def default_rate(name: str, fine_tunes: bool) -> float:
+    """Chosen on validation images for Muon and Adam. Other optimisers get Adam's, and deserve `tune`."""
+    return _FINE_TUNING_RATE if fine_tunes else _MUON_RATE if name == "Muon" else _ADAM_RATE
+
+
+def with_default_options(name: str, options: dict[str, Any]) -> dict[str, Any]:
+    """Muon's momentum is ours unless it is set. torch's own value is left unsaid, so that one run has one name."""
+    if name != "Muon":
+        return options
+    chosen = {"momentum": _MUON_MOMENTUM} | options
+    return {key: value for key, value in chosen.items() if (key, value) != ("momentum", _TORCHS_MOMENTUM)}
+
+
 def build_optimizer(name: str, groups: list[dict[str, Any]], beta2: float, options: dict[str, Any]) -> optim.Optimizer:
     """`groups` are the network's parameters and then, if it has any, the loss's; each has its "lr"."""
     kind = find_optimizer(name)
-    if kind is getattr(optim, "Muon", None):
+    if kind is optim.Muon:
         return KernelMuon(groups, beta2, **options)
     chosen = {"lr": groups[0]["lr"]}
     if kind in (optim.Adam, optim.AdamW):
@@ -51,46 +70,73 @@ def takes_channels_last(name: str) -> bool:
     return "." not in name and name != "LBFGS"
 
 
-class KernelMuon(optim.Adam):
-    """torch's Muon takes only matrices. It gets the inner convolutions' kernels as such, and Adam gets the rest."""
+class KernelMuon(optim.Optimizer):
+    """Muon for the inner convolutions' kernels, and Adam for the rest. It takes torch.optim.Muon's options.
+
+    torch's own takes only matrices, and always iterates in bf16, which is 14 times slower on a CPU without it.
+    """
 
     def __init__(self, groups: list[dict[str, Any]], beta2: float, **options: Any) -> None:
-        self.kernels = [p for p in groups[0]["params"] if p.ndim == 4 and min(p.shape[:2]) > 3]
-        rest = [p for p in groups[0]["params"] if not any(p is kernel for kernel in self.kernels)]
-        super().__init__([groups[0] | {"params": rest}, *groups[1:]], betas=(_BETA1, beta2), fused=True)
-        # Channels-last kernels flatten without a copy, so Muon updates them in place.
-        self.matrices = [kernel.detach().permute(0, 2, 3, 1).view(len(kernel), -1) for kernel in self.kernels]
+        super().__init__(groups, {})
         chosen: dict[str, Any] = {"weight_decay": 0, "adjust_lr_fn": "match_rms_adamw", **options}
-        self.muon = optim.Muon(self.matrices, **chosen)
+        self.options = optim.Muon([torch.empty(1, 1)], **chosen).defaults
+        self.kernels = [p for p in groups[0]["params"] if p.ndim == 4 and min(p.shape[:2]) > 3]
+        self.momenta = [torch.zeros_like(_matrix(kernel)) for kernel in self.kernels]
+        rest = [p for p in groups[0]["params"] if not any(p is kernel for kernel in self.kernels)]
+        groups = [groups[0] | {"params": rest}, *map(dict, groups[1:])]
+        self.adam = optim.Adam(groups, betas=(_BETA1, beta2), fused=True)
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
-        for matrix, gradient in zip(self.matrices, self._gradients(), strict=True):
-            matrix.grad = gradient
-        self.muon.param_groups[0]["lr"] = self.param_groups[0]["lr"]
-        self.muon.step()
-        super().step()
+        for ours, adams in zip(self.param_groups, self.adam.param_groups, strict=True):
+            adams["lr"] = ours["lr"]
+        self.adam.step()
+        rate, options = self.param_groups[0]["lr"], self.options
+        by_shape = defaultdict(list)  # Kernels of one shape are orthogonalised together.
+        for kernel, momentum in zip(self.kernels, self.momenta, strict=True):
+            if kernel.grad is not None:
+                gradient = _matrix(kernel.grad)
+                momentum.lerp_(gradient, 1 - options["momentum"])
+                direction = gradient.lerp(momentum, options["momentum"]) if options["nesterov"] else momentum
+                by_shape[direction.shape].append((kernel, direction))
+        for shape, pairs in by_shape.items():
+            updates = self._orthogonalised(torch.stack([direction for _, direction in pairs]))
+            for (kernel, _), update in zip(pairs, updates, strict=True):
+                update = update.unflatten(1, (*kernel.shape[2:], -1)).permute(0, 3, 1, 2)
+                kernel.mul_(1 - rate * options["weight_decay"])
+                kernel.sub_(update, alpha=_adjust_lr(rate, options["adjust_lr_fn"], shape))
 
-    def _gradients(self) -> Iterator[Tensor | None]:
-        for kernel in self.kernels:
-            yield None if kernel.grad is None else kernel.grad.permute(0, 2, 3, 1).flatten(1)
-
-    def zero_grad(self, set_to_none: bool = True) -> None:
-        super().zero_grad()
-        for kernel in self.kernels:
-            kernel.grad = None
+    def _orthogonalised(self, matrices: Tensor) -> Tensor:
+        """By Newton-Schulz iterations, which bring every singular value near 1."""
+        if matrices.shape[1] > matrices.shape[2]:
+            return self._orthogonalised(matrices.mT).mT
+        matrices = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=self.options["eps"])
+        if matrices.is_cuda and best_precision(matrices.device) == "bf16":
+            matrices = matrices.bfloat16()
+        linear, cubic, quintic = self.options["ns_coefficients"]
+        for _ in range(self.options["ns_steps"]):
+            gram = matrices @ matrices.mT
+            matrices = matrices.baddbmm(gram.baddbmm(gram, gram, beta=cubic, alpha=quintic), matrices, beta=linear)
+        return matrices
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"muon": self.muon.state_dict()}
+        momenta = {index: {"momentum_buffer": momentum} for index, momentum in enumerate(self.momenta)}
+        return self.adam.state_dict() | {"muon": {"state": momenta}}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        super().load_state_dict(state_dict)
-        self.muon.load_state_dict(state_dict["muon"])
+        self.adam.load_state_dict(state_dict)
+        for index, stored in state_dict["muon"]["state"].items():
+            self.momenta[index].copy_(stored["momentum_buffer"])
 
 
-def rate_factor(schedule: str, step: int, steps: int) -> float:
-    """The share of the full rate for a step counted from 0."""
-    if schedule == "one_cycle":
-        progress = (step + 0.5) / steps
-        return min(progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP))
-    return 0.5 ** (4 * step // steps) if schedule == "halving" else 1.0
+def _matrix(kernel: Tensor) -> Tensor:
+    return kernel.permute(0, 2, 3, 1).flatten(1)  # No copy, when channels are last.
+
+
+# The share of the full rate for a step counted from 0.
+SCHEDULES: dict[str, Callable[[int, int], float]] = {
+    "one_cycle": lambda step, steps: min((done := (step + 0.5) / steps) / _WARM_UP, (1 - done) / (1 - _WARM_UP)),
+    "cosine": lambda step, steps: (1 + math.cos(math.pi * step / steps)) / 2,
+    "halving": lambda step, steps: 0.5 ** (4 * step // steps),
+    "constant": lambda step, steps: 1.0,
+}

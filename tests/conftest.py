@@ -7,6 +7,7 @@ import pytest
 # One thread, here and in every process that a test starts, so that results can be compared bit for bit.
 os.environ["OMP_NUM_THREADS"] = "1"
 
+import safetensors.torch
 import torch
 
 from srcaps_lib.cli import lay_out
@@ -38,10 +39,30 @@ def small_data(book):
 
 
 @pytest.fixture
-def tiny(small_data):
-    """Makes settings for runs that take a fraction of a second."""
-    base = {"preset": "smoke", "device": "cpu", "precision": "float32", "protocols": "y"} | small_data
-    return lambda **changes: load_settings(**base | changes)
+def brief(small_data):
+    """Parameters for runs that take a fraction of a second."""
+    return {"preset": "smoke", "device": "cpu", "precision": "float32", "protocols": "y"} | small_data
+
+
+@pytest.fixture
+def tiny(brief):
+    """Makes settings from those."""
+    return lambda **changes: load_settings(**brief | changes)
+
+
+@pytest.fixture
+def vgg(book):
+    """Random weights where LPIPS looks for VGG's, under the names that they are published with."""
+    from torchvision.models import vgg
+
+    layers = vgg.make_layers(vgg.cfgs["D"])
+    for layer in layers:
+        if isinstance(layer, torch.nn.Conv2d):
+            torch.nn.init.kaiming_normal_(layer.weight)
+    weights = {f"features.{name}": value for name, value in layers.state_dict().items()}
+    (book / "data/vgg16").mkdir(parents=True)
+    safetensors.torch.save_file(weights, book / "data/vgg16/model.safetensors")
+    return weights
 
 
 @pytest.fixture

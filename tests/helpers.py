@@ -1,3 +1,5 @@
+import json
+import os
 import subprocess
 import sys
 import time
@@ -6,11 +8,16 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+import pytest
 import torch
 from PIL import Image
 
-from srcaps_lib.experiments.designs import plan_training, run_study
+from srcaps_lib.experiments.designs import studies_of
+from srcaps_lib.experiments.planning import Planner
+from srcaps_lib.experiments.study import run_studies
 from srcaps_lib.models import build_model, model_options
+from srcaps_lib.report import contents
+from srcaps_lib.training.completion import complete
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests/fixtures"
@@ -50,10 +57,46 @@ def tiny_model(name="srcaps", scale=4, shake=0.0, **choices):
     return model
 
 
+def first_jobs(settings, notebook="ablation"):
+    """Each arm's job for its first seed. Nothing is trained."""
+    (study,) = studies = studies_of(notebook, settings)
+    planner = Planner(studies)
+    return {arm: planner.job(own, study.seeds[0]) for arm, own in study.arms.items()}
+
+
+def one_job(settings):
+    return only(first_jobs(settings, "train").values())
+
+
+def report_of(settings, notebook="ablation"):
+    studies = studies_of(notebook, settings)
+    return contents.of_study(notebook, settings, run_studies(studies, Planner(studies)))
+
+
+def results_of(settings, notebook="ablation"):
+    return report_of(settings, notebook).groups[-1]
+
+
 def train_one(settings):
-    study = plan_training(settings)
-    run_study(study).raise_for_failures()
-    return next(iter(study.jobs.values())).run
+    report = report_of(settings, "train")
+    report.raise_for_failures()
+    return only(*report.groups[0].runs.values())
+
+
+def start(settings, *death):
+    command = [sys.executable, "-m", "tests.killable", json.dumps(settings.parameters), *map(str, death)]
+    return subprocess.Popen(command, env=os.environ | {"PYTHONPATH": str(ROOT)})
+
+
+def interrupt(settings, at_step):
+    def observe(step, history):
+        if step >= at_step:
+            raise KeyboardInterrupt
+
+    job = one_job(settings)
+    with pytest.raises(KeyboardInterrupt):
+        complete(job, observe)
+    return job.run
 
 
 def outcome(run):

@@ -1,4 +1,4 @@
-"""`python -m tests.killable SETTINGS_JSON` runs an ablation. With `step N` or `save N`, one run dies there."""
+"""`python -m tests.killable PARAMETERS_JSON` runs an ablation. With `step N` or `save N`, one run dies there."""
 
 import json
 import os
@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 
 from srcaps_lib.config import load_settings
-from srcaps_lib.experiments.designs import plan_ablation, plan_training, run_study
-from srcaps_lib.experiments.study import complete
+from srcaps_lib.training.completion import complete
+from tests.helpers import one_job, report_of
 
 
 def die():
@@ -31,10 +31,9 @@ def die_in_save(number):
 if __name__ == "__main__":
     settings = load_settings(**json.loads(sys.argv[1]))
     if len(sys.argv) == 2:
-        run_study(plan_ablation(settings)).raise_for_failures()
+        report_of(settings).raise_for_failures()
     else:
         when, number = sys.argv[2], int(sys.argv[3])
         if when == "save":
             die_in_save(number)
-        (job,) = plan_training(settings).jobs.values()
-        complete(job, lambda step, history: die() if (when, number) == ("step", step) else None)
+        complete(one_job(settings), lambda step, history: die() if (when, number) == ("step", step) else None)

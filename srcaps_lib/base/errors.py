@@ -32,6 +32,13 @@ class TrainingError(WorkbookError):
     """A run did not reach its last step."""
 
 
+class Interrupted(KeyboardInterrupt):
+    """The user stopped a study. The message says where it stands."""
+
+    def _render_traceback_(self) -> list[str]:
+        return [str(self)]
+
+
 class BusyError(Exception):
     """Another live process holds a lock."""
 

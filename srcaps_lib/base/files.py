@@ -2,6 +2,7 @@
 
 import errno
 import hashlib
+import io
 import json
 import os
 import re
@@ -93,19 +94,26 @@ def read_json(path: Path) -> Any:
         raise StorageError(f"{path} is missing or damaged: {error}") from error
 
 
-def write_csv(path: Path, table: pd.DataFrame) -> None:
+def to_csv(table: pd.DataFrame) -> bytes:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
 
     def as_text(cell: Any) -> Any:
         return re.sub(_FORMULA_START, "'", cell) if isinstance(cell, str) else cell
 
-    write_file(path, table.map(as_text).rename(columns=as_text).to_csv(index=False, lineterminator="\r\n"))
+    text = table.map(as_text).rename(columns=as_text).to_csv(index=False, lineterminator="\r\n")
+    return text.encode(errors="replace")
+
+
+def write_csv(path: Path, table: pd.DataFrame) -> None:
+    write_file(path, to_csv(table))
 
 
 def read_csv(path: Path, text_columns: list[str]) -> pd.DataFrame:
     """The inverse of `write_csv`; floats come back bit for bit."""
     try:
-        table = pd.read_csv(path, dtype=str, na_filter=False)
+        if not (content := path.read_bytes()).endswith(b"\n"):
+            raise ValueError("its last line is cut short")
+        table = pd.read_csv(io.BytesIO(content), dtype=str, na_filter=False)
         for name, cells in table.items():
             table[name] = (
                 cells.str.removeprefix("'") if name in text_columns else [float(cell or "nan") for cell in cells]
@@ -113,6 +121,10 @@ def read_csv(path: Path, text_columns: list[str]) -> pd.DataFrame:
         return table
     except (OSError, ValueError) as error:
         raise StorageError(f"{path} is missing or damaged: {error}") from error
+
+
+def checksum(content: bytes | Path) -> str:
+    return hashlib.sha256(content.read_bytes() if isinstance(content, Path) else content).hexdigest()
 
 
 def digest(content: Any, length: int = 12) -> str:

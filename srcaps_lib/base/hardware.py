@@ -5,8 +5,10 @@ import platform
 import re
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
+import psutil
 import torch
 
 from srcaps_lib.base.errors import SettingsError, unknown
@@ -21,10 +23,45 @@ def find_device(name: str = "auto") -> torch.device:
     present += [f"cuda:{index}" for index in reversed(range(torch.cuda.device_count()))]
     name = {"auto": present[-1], "cuda": "cuda:0", "gpu": "cuda:0"}.get(name, name)
     if name in present:
-        return torch.device(name)
+        return _usable_gpu(name) if name.startswith("cuda") else torch.device(name)
     if re.fullmatch(r"mps|cuda:\d+", name):
         raise SettingsError(f"The device {name!r} is not on this machine. Choices: auto, {', '.join(present)}.")
     raise unknown("device", name, ["auto", "cuda", *present])
+
+
+def _usable_gpu(name: str) -> torch.device:
+    """The driver also lists GPUs that this build of torch cannot use."""
+    try:
+        torch.ones(1, device=name).add(1).item()
+    except (RuntimeError, AssertionError) as error:
+        raise SettingsError(
+            f"The driver lists {name}, but torch {torch.__version__} cannot use it: {str(error).splitlines()[0]} "
+            "Usually the driver or the GPU is too old for this build. Install a torch that suits them "
+            "(https://pytorch.org/get-started/locally/), choose another GPU, or set device to cpu."
+        ) from None
+    return torch.device(name)
+
+
+def memory_of(device: torch.device) -> int:
+    """In bytes. On a CPU it is the machine's, or less where a container or a Slurm job limits it."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).total_memory
+    limits = [psutil.virtual_memory().total]
+    with suppress(OSError, IndexError):
+        group = Path(Path("/proc/self/cgroup").read_text().split("0::/")[1].strip())
+        paths = (Path("/sys/fs/cgroup", folder, "memory.max") for folder in (group, *group.parents))
+        limits += [int(text) for path in paths if path.exists() and (text := path.read_text().strip()).isdigit()]
+    return min(limits)
+
+
+@contextmanager
+def using_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def best_precision(device: torch.device) -> str:

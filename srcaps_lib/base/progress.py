@@ -15,9 +15,9 @@ def is_interactive() -> bool:
 
 
 class Progress:
-    """Several tasks of equal size. Work that was done before it began does not count toward the pace."""
+    """Tasks whose sizes add up to `tasks`. Work that was done before it began does not count toward the pace."""
 
-    def __init__(self, tasks: int) -> None:
+    def __init__(self, tasks: float) -> None:
         self.tasks = tasks
         self.shares: dict[Any, float] = {}
         self.worked = 0.0
@@ -38,10 +38,10 @@ class Progress:
         if time.monotonic() - self.shown >= self._interval():
             self._show(label)
 
-    def finish(self, task: Any, label: str) -> None:
+    def finish(self, task: Any, label: str, size: float = 1) -> None:
         """A task's end always gets a line."""
-        self.worked += 1 - self.shares.get(task, 1)
-        self.shares[task] = 1
+        self.worked += size - self.shares.get(task, size)
+        self.shares[task] = size
         self._show(label)
 
     def _interval(self) -> float:

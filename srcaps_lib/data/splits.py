@@ -94,8 +94,8 @@ def load_splits(
 ) -> Splits:
     """With `holdout`, that many training images validate instead of `validation_data`.
 
-    `degradation` is for the validation pictures, and for the tests unless `test_degradation` is given: "none" keeps
-    them clean. Training patches are degraded as they are cut.
+    Validation and test pictures get `test_degradation`, or else `degradation`, so that arms which train on other
+    inputs are still followed and tuned on the same ones. Training patches are degraded as they are cut.
     """
     problems: list[str] = []
     sources = [train_data] if holdout else [train_data, validation_data]
@@ -119,7 +119,7 @@ def load_splits(
         validation, usable = whole.subset(usable[:holdout], f"{whole.name} holdout"), usable[holdout:]
     else:
         validation = sets[1][0]
-    validation = validation.scored(degradation)
+    validation = validation.scored(test_degradation)
     validation = validation.subset(validation.entries[:validation_images])
     train = whole.subset(usable)
 

@@ -1,18 +1,20 @@
-"""What a study found: every score, and the paired estimates that follow from them."""
+"""What a study found under one condition: every score, and the paired estimates that follow from them."""
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import pandas as pd
 
-from srcaps_lib.base.errors import TrainingError
 from srcaps_lib.data.cache import ImageSet
 from srcaps_lib.experiments import stats
-from srcaps_lib.metrics import METRICS, missing_reason
+from srcaps_lib.experiments.designs import BICUBIC
+from srcaps_lib.experiments.tuning import Tuning
+from srcaps_lib.metrics import METRICS, Metric, missing_reason
 from srcaps_lib.runs import Run
+from srcaps_lib.training.job import Job
 from srcaps_lib.upscale.scoring import Method
 
-BICUBIC, CONTROL = "bicubic", "control"
 SCORE_COLUMNS = ["arm", "seed", "dataset", "image", "protocol", "metric", "value"]
 MEASURE = ["dataset", "protocol", "metric"]
 Measure = tuple[str, str, str]
@@ -32,12 +34,27 @@ class Results:
     arms: list[str]
     controls: dict[str, str]  # What each arm is compared with.
     primary: Measure  # The one that verdicts are about.
+    margin: float | None = None  # The metric's own, unless set.
+    condition: str = ""
+    has_verdicts: bool = True  # Of several conditions, only the last has.
     budget: str = ""
+    jobs: dict[str, Job] = field(default_factory=dict)  # Each arm's recipe and data.
+    tunings: dict[str, Tuning] = field(default_factory=dict)
     runs: dict[str, list[Run]] = field(default_factory=dict)
+    reused: set[Run] = field(default_factory=set)
     methods: dict[str, Method] = field(default_factory=dict)  # For pictures: each arm's first seed.
     tests: tuple[ImageSet, ...] = ()
     failures: list[Failure] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    metrics: dict[str, Metric] = field(init=False)  # As they were registered at the time.
+
+    def __post_init__(self) -> None:
+        self.metrics = {name: replace(metric, label=metric.label or name) for name, metric in METRICS.items()}
+        self.margin = self.margin or self.metric.margin
+
+    @property
+    def metric(self) -> Metric:
+        return self.metrics[self.primary[2]]
 
     @cached_property
     def _by_seed(self) -> dict[tuple[str, ...], pd.DataFrame]:
@@ -64,9 +81,10 @@ class Results:
             return pd.Series([(ours.mean(axis=1) - theirs.mean(axis=1)).mean()])
         return (ours - theirs)[ours.columns.intersection(theirs.columns)].mean()
 
-    @property
-    def identity(self) -> list[str]:
-        return [images.fingerprint for images in self.tests]
+    def effect(self, arm: str, measure: Measure | None = None) -> stats.Estimate:
+        """Averaging only the seeds that survived would flatter an unstable arm, so a failed one has none."""
+        is_known = arm in self.controls and not (self.failed(arm) or self.failed(self.controls[arm]))
+        return stats.estimate(self.differences(arm, measure).tolist() if is_known else [])
 
     def failed(self, arm: str) -> bool:
         return any(failure.arm == arm for failure in self.failures)
@@ -76,43 +94,48 @@ class Results:
         found = self.scores[MEASURE].drop_duplicates().itertuples(index=False, name=None)
         return list(dict.fromkeys([self.primary, *found]))
 
+    def scored(self, dataset: str, protocol: str) -> list[str]:
+        measures = self.measures
+        return [name for name in self.metrics if (dataset, protocol, name) in measures]
+
     @cached_property
     def summary(self) -> pd.DataFrame:
         """One row per arm and measure. Only the primary measure has adjusted p-values and verdicts."""
         table = pd.DataFrame([self._summarise(arm, measure) for measure in self.measures for arm in self.arms])
-        tested = (table.index < len(self.arms)) & table.arm.isin(list(self.controls))
-        table["adjusted_p_value"] = pd.Series(stats.holm(table.p_value[tested]), table.index[tested], float)
-        table["verdict"] = ""
-        for row in table[tested].itertuples():
-            found = stats.verdict(row.difference, row.adjusted_p_value, METRICS[row.metric].higher_is_better)
-            table.loc[row.Index, "verdict"] = "failed" if self.failed(row.arm) else found
+        table = table.assign(adjusted_p_value=math.nan, equivalence_p_value=math.nan, verdict="", seeds_needed=math.nan)
+        tested = {row: arm for row, arm in enumerate(self.arms) if arm in self.controls and self.has_verdicts}
+        effects = list(map(self.effect, tested.values()))
+        verdicts = stats.verdicts(effects, self.margin, self.metric.higher_is_better)
+        for (row, arm), effect, (verdict, *p_values) in zip(tested.items(), effects, verdicts, strict=True):
+            table.loc[row, ["adjusted_p_value", "equivalence_p_value"]] = p_values
+            table.loc[row, "verdict"] = "failed" if self.failed(arm) else verdict
+            if verdict == "inconclusive":
+                table.loc[row, "seeds_needed"] = effect.seeds_needed(self.margin, stats.LEVEL / len(tested))
         return table
 
     def _summarise(self, arm: str, measure: Measure) -> dict[str, object]:
-        means, control = self.image_scores(arm, measure).mean(), self.controls.get(arm, "")
-        # Averaging only the seeds that survived would flatter an unstable arm.
+        means, effect = self.image_scores(arm, measure).mean(), self.effect(arm, measure)
         level = stats.estimate([] if self.failed(arm) else means.tolist())
-        differences = self.differences(arm, measure).tolist() if control else []
-        effect = stats.estimate([] if self.failed(arm) or self.failed(control) else differences)
         return {
             "arm": arm,
             **dict(zip(MEASURE, measure, strict=True)),
             "seeds": int((means.index >= 0).sum()),
             "mean": level.mean,
-            "mean_low": level.low,
-            "mean_high": level.high,
-            "control": control,
-            "pairs": len(differences),
+            "mean_low": level.mean - level.radius(),
+            "mean_high": level.mean + level.radius(),
+            "control": self.controls.get(arm, ""),
+            "pairs": len(self.differences(arm, measure)) if arm in self.controls else 0,
             "difference": effect.mean,
-            "difference_low": effect.low,
-            "difference_high": effect.high,
-            "p_value": effect.p_value,
+            "difference_low": effect.mean - effect.radius(),
+            "difference_high": effect.mean + effect.radius(),
+            "p_value": effect.p_beyond(),
         }
 
     @property
     def effects(self) -> pd.DataFrame:
-        """The summary's rows that have a verdict."""
-        return self.summary[self.summary.verdict != ""]
+        """The summary's rows of the primary measure, for the arms that have a control."""
+        rows = self.summary[: len(self.arms)]
+        return rows[rows.control != ""]
 
     @cached_property
     def history(self) -> pd.DataFrame:
@@ -128,16 +151,16 @@ class Results:
     def missing_scores(self) -> list[str]:
         missing = self.scores[self.scores.value.isna()].groupby(["dataset", "metric"]).image.unique()
         return [
-            f"{METRICS[metric].label} is missing for {len(images)} of {dataset}'s images "
+            f"{self.metrics[metric].label} is missing for {len(images)} of {dataset}'s images "
             f"({', '.join(images[:3])}{', ...' * (len(images) > 3)}): {missing_reason(metric)}. Means leave them out."
             for (dataset, metric), images in missing.items()
         ]
 
-    def raise_for_failures(self) -> None:
-        """Call this last, so that the exit status tells of failed runs and the report still shows the others."""
-        if self.failures:
-            lines = (f"- {failure.arm}, seed {failure.seed}: {failure.reason}" for failure in self.failures)
-            raise TrainingError("Some runs failed; the others are saved and reported.\n" + "\n".join(lines))
+
+def trend_of(arm: str, conditions: list[Results]) -> str:
+    first, last = conditions[0], conditions[-1]
+    change = stats.estimate((last.differences(arm) - first.differences(arm)).tolist())
+    return stats.trend([each.effect(arm) for each in conditions], change, last.margin, len(last.controls))
 
 
 def gather_scores(tables: list[ArmScores]) -> pd.DataFrame:

@@ -4,9 +4,9 @@ import math
 import os
 import shutil
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import product
+from itertools import count, product
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -16,70 +16,55 @@ import torch
 import yaml
 
 from srcaps_lib import runs
-from srcaps_lib.base import files
+from srcaps_lib.base import files, workbook
 from srcaps_lib.base.errors import SettingsError, TrainingError
 from srcaps_lib.base.progress import Progress
-from srcaps_lib.config import MODEL_OPTIONS, Settings, find_metric, load_settings
-from srcaps_lib.data.cache import refuse
-from srcaps_lib.data.splits import Splits
-from srcaps_lib.experiments.designs import training_choices
-from srcaps_lib.experiments.results import CONTROL
+from srcaps_lib.config import Settings, load_settings
+from srcaps_lib.config.parts import MODEL_OPTIONS, PARAMETERS
+from srcaps_lib.experiments.designs import CONTROL, Study, design
+from srcaps_lib.experiments.planning import Planner
 from srcaps_lib.experiments.space import extremes, read_space
-from srcaps_lib.experiments.study import Study, load_data, plan
-from srcaps_lib.metrics import METRICS, PROTOCOLS, fits, missing_reason
-from srcaps_lib.runs.recipe import Recipe, make_recipe
+from srcaps_lib.experiments.tuning import check_validation
+from srcaps_lib.metrics import METRICS, PROTOCOLS, MetricKey, find_metric
+from srcaps_lib.runs import TRIAL_SEED, behaviour
 from srcaps_lib.training import cluster
 from srcaps_lib.training.job import Job
 from srcaps_lib.training.loop import train
-from srcaps_lib.training.rehearsal import rehearse
 from srcaps_lib.training.shipping import pack, unpack
 
-TRIAL_SEED = 1000  # Past every seed of a study, so the winner is confirmed on seeds that did not choose it.
 WINNER = "winner"
-_ONLY_FOR_STUDIES = (
-    "output_dir",
-    "name",
-    "seeds",
-    "space",
-    "trials",
-    "objective",
-    "workers",
-    "ray_address",
-    "gpus_per_run",
-)
 
 
 @dataclass(frozen=True)
 class Search:
     settings: Settings
-    data: Splits
     space: dict[str, Any]
-    precision: str
-    outputs: Path  # Resolved here, because Tune runs each trial in a folder of its own.
+    planner: Planner
 
     @property
-    def objective(self) -> tuple[str, str]:
-        return find_metric(self.settings.objective, tuple(PROTOCOLS))
+    def objective(self) -> MetricKey:
+        return find_metric(self.settings.objective, PROTOCOLS)
 
     @cached_property
     def folder(self) -> Path:
-        images = self.data.validation.fingerprint
-        recipes = [self.recipe({}), *(self.recipe({"loss": loss}) for loss in self.space.get("loss", ()))]
-        identity = [
-            [recipe.folder_name for recipe in recipes],
-            self.space,
-            self.objective,
-            images,
-            self.settings.validations,
-        ]
-        return self.outputs / "searches" / files.digest(identity)
-
-    def recipe(self, values: dict[str, Any]) -> Recipe:
-        settings = self.settings.changed(**values)
-        return make_recipe(settings, self.data.train, *training_choices(settings)).with_precision(self.precision)
+        """Changes with whatever would change the trials, the code of each choice included."""
+        choices = [{name: value} for name in ("loss", "variant") for value in self.space.get(name, ())]
+        jobs = [self.planner.job(self.settings.changed(**choice), TRIAL_SEED) for choice in ({}, *choices)]
+        validation = jobs[0].data.validation.fingerprint, self.settings.validations
+        name = files.digest([[job.recipe.folder_name for job in jobs], self.space, self.objective, validation])
+        code = {f"{n} {key}": found for n, job in enumerate(jobs) for key, found in job.behaviour.items()}
+        code |= behaviour.of_metric(self.objective)
+        for number in count(1):
+            folder = self.planner.outputs / "searches" / (name + f"-{number}" * (number > 1))
+            if not (folder / "code.json").exists():
+                files.write_json(folder / "code.json", code)
+            if behaviour.agree(code, files.read_json(folder / "code.json")):
+                break
+        return folder
 
     def job(self, values: dict[str, Any]) -> Job:
-        return Job(self.recipe(values), TRIAL_SEED, self.data, self.settings, self.folder, self.objective)
+        job = self.planner.job(self.settings.changed(**values), TRIAL_SEED, self.folder)
+        return replace(job, extra_validation=self.objective)
 
 
 @dataclass(frozen=True)
@@ -100,62 +85,55 @@ class Trials:
     def winner(self) -> str:
         return self.standings.trial.iloc[0]
 
-    def save_winner(self, folder: Path) -> Path:
-        """A file for `papermill notebooks/train.ipynb -f`."""
+    def winner_file(self) -> str:
+        """YAML for `papermill notebooks/train.ipynb -f`."""
         settings = self.search.settings.changed(**self.values[self.winner])
-        preset = load_settings(preset=settings.preset).model_dump(mode="json")
-        chosen = settings.model_dump(mode="json", exclude=set(_ONLY_FOR_STUDIES))
-        kept = {name: value for name, value in chosen.items() if name == "preset" or value != preset[name]}
-        plain = {
-            name: value[0] if isinstance(value, list) and len(value) == 1 else value for name, value in kept.items()
+        preset, left_out = (
+            load_settings(preset=settings.preset).parameters,
+            ("output_dir", "name", "notebook", "workers"),
+        )
+        kept = {
+            name: value[0] if isinstance(value, tuple) and len(value) == 1 else value
+            for name, value in settings.parameters.items()
+            if name in (*PARAMETERS["train"], *settings.own_options)
+            and name not in left_out
+            and value != preset.get(name)
         }
-        files.write_file(folder / "winner.yaml", yaml.safe_dump(plain, sort_keys=False))
-        return folder / "winner.yaml"
+        return yaml.safe_dump({"preset": settings.preset} | kept, sort_keys=False)
+
+    @property
+    def confirmation(self) -> Study:
+        """The winner against the settings that the search began from, on fresh seeds and the test images."""
+        settings = self.search.settings
+        arms = {CONTROL: settings, WINNER: settings.changed(**self.values[self.winner])}
+        return Study(settings, arms, {WINNER: CONTROL}, tuple(range(settings.seeds)))
 
 
 def plan_search(settings: Settings) -> Search:
     cluster.require_ray()
-    space, data = read_space(settings), load_data(settings)
-    base = make_recipe(settings, data.train, *training_choices(settings))
-    precision = (
-        plan(settings, data, {CONTROL: base}, {}, tuple(range(settings.seeds))).recipes[CONTROL].budget.precision
-    )
-    search = Search(settings, data, space, precision, settings.outputs)
-    protocol, metric = search.objective
-    pictures = data.validation
-    small = [e.name for e in pictures.entries if not fits(pictures.shorter_side(e), settings.scale, protocol, metric)]
-    shared = [same for images in (data.train, *data.tests) for same in data.validation.shared_with(images)]
-    refuse(
-        [f"The objective cannot be computed on {name}: {missing_reason(metric)}." for name in small]
-        + [f"A search needs validation pictures of its own: {same}" for same in shared]
-    )
-    _check_choices(search)
-    return search
-
-
-def _check_choices(search: Search) -> None:
-    """Every choice is tried alone, and every size with every variant, since variants need certain sizes."""
-    variants = [{"variant": variant} for variant in search.space.get("variant", ())] or [{}]
-    for name, values in search.space.items():
+    if settings.fine_tunes and settings.start != "pretrained":  # Tune runs each trial in a folder of its own.
+        settings = settings.changed(start=workbook.resolve(settings.start))
+    space, study = read_space(settings), design("search", settings)
+    search = Search(settings, space, Planner([study]))
+    check_validation(search.planner.job(settings, TRIAL_SEED), search.objective)
+    # Every choice is tried alone, and every size with every variant, since variants need certain sizes.
+    variants = [{"variant": variant} for variant in space.get("variant", ())] or [{}]
+    for name, values in space.items():
         for value, variant in product(extremes(name, values), variants if name in MODEL_OPTIONS else [{}]):
             choice = {name: value} | variant
             try:
-                recipe = search.recipe(choice)
-                if isinstance(value, str):
-                    rehearse(recipe)
-                else:
-                    with torch.random.fork_rng(devices=[]):
-                        recipe.build()
+                search.planner.job(settings.changed(**choice), TRIAL_SEED)
             except SettingsError as error:
                 raise SettingsError(f"The search space allows {choice}, which cannot run. {error}") from None
+    return search
 
 
-def _trial(values: dict[str, Any], packed: bytes, threads: int) -> None:
+def _trial(values: dict[str, Any], packed: bytes, resources: dict[str, float]) -> None:
     """Reports what the trial's run has recorded, then trains on. So a repeated search replays, and resumes."""
     from ray import tune
 
-    torch.set_num_threads(threads)
-    job, reported = unpack(packed).job(values), 0
+    torch.set_num_threads(int(resources["cpu"]))
+    job, reported = replace(unpack(packed).job(values), gpu_share=resources["gpu"] or 1), 0
 
     def report(step: int, history: list[dict[str, Any]]) -> None:
         nonlocal reported
@@ -214,7 +192,7 @@ def _tune(search: Search) -> dict[str, Any]:
             return tune.uniform(*values["uniform"]) if "uniform" in values else tune.loguniform(*values["log_uniform"])
 
         shutil.rmtree(search.folder / "tune", ignore_errors=True)  # The trials' own runs are what resumes.
-        trainable = tune.with_parameters(_trial, packed=pack(search), threads=int(resources["cpu"]))
+        trainable = tune.with_parameters(_trial, packed=pack(search), resources=resources)
         first_rung = -(-settings.steps // settings.validations)
         grid = tune.Tuner(
             tune.with_resources(trainable, resources),
@@ -225,7 +203,7 @@ def _tune(search: Search) -> dict[str, Any]:
                 num_samples=settings.trials,
                 search_alg=BasicVariantGenerator(random_state=TRIAL_SEED, max_concurrent=settings.workers or 0),
                 scheduler=ASHAScheduler("step", max_t=settings.steps, grace_period=first_rung, reduction_factor=2),
-                reuse_actors=True,
+                reuse_actors=not resources["gpu"],  # CUDA graphs belong to a thread, and each trial gets a new one.
                 trial_dirname_creator=lambda trial: trial.trial_id,
             ),
             run_config=tune.RunConfig(
@@ -241,10 +219,3 @@ def _tune(search: Search) -> dict[str, Any]:
         raise TrainingError(f"{len(grid.errors)} trials failed; the same command resumes. The first: {reason}")
     results: list[Any] = sorted((grid[index] for index in range(len(grid))), key=lambda result: result.path)
     return {f"trial {n}": {"values": r.config, "last_step": r.metrics["step"]} for n, r in enumerate(results, start=1)}
-
-
-def plan_confirmation(trials: Trials) -> Study:
-    """The winner against the settings that the search began from, on fresh seeds and the test images."""
-    search = trials.search
-    recipes = {CONTROL: search.recipe({}), WINNER: search.recipe(trials.values[trials.winner])}
-    return plan(search.settings, search.data, recipes, {WINNER: CONTROL}, tuple(range(search.settings.seeds)))

@@ -5,9 +5,11 @@ from typing import Any
 
 from srcaps_lib.base import workbook
 from srcaps_lib.base.errors import SettingsError, choose
-from srcaps_lib.config import MODEL_OPTIONS, Settings, load_settings, read_params
-from srcaps_lib.experiments.designs import training_choices
+from srcaps_lib.config import Settings, load_settings
+from srcaps_lib.config.parts import MODEL_OPTIONS
+from srcaps_lib.config.values import read_params
 from srcaps_lib.models import model_options
+from srcaps_lib.runs.recipe import DEFAULT_MODEL
 
 SEARCHABLE = (*MODEL_OPTIONS, "learning_rate", "loss_learning_rate", "loss", "variant", "optimizer", "schedule")
 RANGES = ("uniform", "log_uniform")
@@ -21,12 +23,12 @@ def read_space(settings: Settings) -> dict[str, Any]:
         name = f"params/search/{_FILES_BY_SIZE[settings.size]}.yaml"
         path = workbook.resolve(name) if workbook.resolve(name).exists() else workbook.TEMPLATE / name
         # What the user has set stays as it is, and not every model has every option.
-        preset, options = load_settings(preset=settings.preset), model_options(training_choices(settings)[0])
+        preset, options = load_settings(preset=settings.preset), model_options((*settings.model, DEFAULT_MODEL)[0])
         space = {
             name: values
             for name, values in (settings.changed(space=read_params(path).get("space")).space or {}).items()
             if getattr(settings, name, None) == getattr(preset, name, None)
-            and (name in options or name not in MODEL_OPTIONS)
+            and ((name in options and not settings.fine_tunes) or name not in MODEL_OPTIONS)
         }
     if not space:
         raise SettingsError("The search space is empty. See params/search/quick.yaml for its form.")

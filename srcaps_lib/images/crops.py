@@ -43,3 +43,8 @@ def overview(image: Tensor, window: Window | None = None, side: int = 200) -> Te
 def coloured(values: Tensor, colours: str = "magma") -> Tensor:
     """(H, W) in [0, 1] to RGB."""
     return torch.from_numpy(matplotlib.colormaps[colours](values.detach().float().numpy())[..., :3]).permute(2, 0, 1)
+
+
+def heat(values: Tensor) -> Tensor:
+    """(H, W) from 0 up to RGB. The few largest values saturate, or they would leave the rest black."""
+    return coloured(values / values.quantile(0.995).clamp(min=1e-12))

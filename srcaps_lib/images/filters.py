@@ -54,13 +54,13 @@ def unsharp(image: Tensor, sigma: float = 1.0) -> Tensor:
 
 
 def edge_strength(image: Tensor) -> Tensor:
-    """The Sobel magnitude of an RGB image's luminance, as (N, 1, H, W)."""
-    return torch.hypot(*gradients(luminance(image)))
+    """The Sobel magnitude of luminance, as (N, 1, H, W). `image` is RGB, or luminance already."""
+    return torch.hypot(*gradients(luminance(image) if image.shape[1] == 3 else image))
 
 
 @torch.no_grad()
 def region_masks(reference: Tensor, other: Tensor | None = None) -> Tensor:
-    """Li and Bovik's edge, texture and smooth masks of RGB images, as (N, 3, H, W) zeros and ones."""
+    """Li and Bovik's edge, texture and smooth masks, as (N, 3, H, W) zeros and ones."""
     strength = edge_strength(reference)
     either = strength if other is None else strength.maximum(edge_strength(other))
     return regions_by_strength(strength, either, strength.amax(dim=(1, 2, 3), keepdim=True))

@@ -1,5 +1,7 @@
 """The losses without parameters. Each takes (N, 3, H, W) output and target; a dict holds terms to be added."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -18,16 +20,20 @@ def l2(sr: Tensor, hr: Tensor) -> Tensor:
     return functional.mse_loss(sr, hr)
 
 
-def sobel_l1(sr: Tensor, hr: Tensor) -> dict[str, Tensor]:
-    return {"l1": l1(sr, hr), "sobel": l1(filters.sobel_edges(sr), filters.sobel_edges(hr))}
+def sobel(sr: Tensor, hr: Tensor) -> Tensor:
+    return l1(filters.sobel_edges(sr), filters.sobel_edges(hr))
 
 
-def diagonal_l1(sr: Tensor, hr: Tensor) -> dict[str, Tensor]:
-    return {"l1": l1(sr, hr), "diagonal": l1(filters.diagonal_edges(sr), filters.diagonal_edges(hr))}
+def diagonal(sr: Tensor, hr: Tensor) -> Tensor:
+    return l1(filters.diagonal_edges(sr), filters.diagonal_edges(hr))
 
 
-def corner_l1(sr: Tensor, hr: Tensor) -> dict[str, Tensor]:
-    return {"l1": l1(sr, hr), "corner": l1(filters.corner_edges(sr), filters.corner_edges(hr))}
+def corner(sr: Tensor, hr: Tensor) -> Tensor:
+    return l1(filters.corner_edges(sr), filters.corner_edges(hr))
+
+
+def with_l1(edges: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Tensor, Tensor], dict[str, Tensor]]:
+    return lambda sr, hr: {"l1": l1(sr, hr), edges.__name__: edges(sr, hr)}
 
 
 def unsharp_l1(sr: Tensor, hr: Tensor) -> Tensor:

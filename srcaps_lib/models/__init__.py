@@ -19,7 +19,10 @@ from srcaps_lib.models.wdsr import WDSR
 __all__ = ["MODELS", "VARIANTS", "build_model", "model_options", "variant_names"]
 
 SCALES = (2, 3, 4)
+SIZES = ("tiny", "small", "paper")
+STARTS = ("interpolating", "random")
 NO_VARIANT = "none"
+_SCALE = "_srcaps_scale"  # A user's model may mean something else by `scale`.
 
 # An entry is called with `scale` and its options, and returns an nn.Module.
 MODELS: dict[str, Callable[..., nn.Module]] = {
@@ -30,6 +33,10 @@ MODELS: dict[str, Callable[..., nn.Module]] = {
     "wdsr": WDSR,
     "srcnn": SRCNN,
 }
+
+
+def scale_of(model: nn.Module) -> int:
+    return getattr(model, _SCALE, None) or model.scale  # type: ignore[return-value]
 
 
 def variant_names(variant: str) -> list[str]:
@@ -60,7 +67,9 @@ def build_model(
         raise unknown("scale", str(scale), map(str, SCALES))
     model_options(name, **options)
     model = MODELS[choose("model", name, MODELS)](scale=scale, **options)
-    model.scale = scale  # type: ignore[assignment]
+    if not hasattr(model, "scale"):
+        model.scale = scale  # type: ignore[assignment]
+    setattr(model, _SCALE, scale)
     for part in variant_names(variant):
         try:
             if not isinstance(model, Network):
@@ -68,7 +77,7 @@ def build_model(
             VARIANTS[part](model)
         except SettingsError as reason:
             raise SettingsError(f"The variant {part!r} of {variant!r} does not apply to {name!r}: {reason}.") from None
-    if choose("start", start, ("random", "interpolating")) == "interpolating":
+    if choose("start", start, STARTS) == "interpolating":
         for module in (model, *getattr(model, "extra_tails", ())):
             getattr(module, "start_as_interpolator", lambda: None)()
     return model

@@ -12,9 +12,16 @@ class EDSR(Network):
 
     sizes = {"tiny": {"features": 8, "blocks": 3}, "small": {"features": 32, "blocks": 7}}
 
-    def __init__(self, scale: int, features: int = 64, blocks: int = 16, residual_scale: float = 1.0) -> None:
+    def __init__(
+        self,
+        scale: int,
+        features: int = 64,
+        blocks: int = 16,
+        residual_scale: float = 1.0,
+        input_mean: tuple[float, ...] = (),
+    ) -> None:
         super().__init__(scale, reach=2 * blocks + 4)
-        self.before_head = MeanShift(-1)
+        self.before_head = MeanShift(-1, input_mean)  # Published weights may have learned another.
         self.head = Conv(COLOURS, features)
         self.body = nn.ModuleList(
             Residual(Conv(features, features), nn.ReLU(inplace=True), Conv(features, features), scale=residual_scale)

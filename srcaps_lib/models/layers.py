@@ -1,5 +1,7 @@
 """The convolution that every network here is made of, and the small layers that several share."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -65,13 +67,13 @@ class Bicubic(nn.Module):
 
 
 class MeanShift(nn.Module):
-    """Adds `sign` times DIV2K's mean colour."""
+    """Adds `sign` times a mean colour, by default DIV2K's."""
 
     shift: Tensor
 
-    def __init__(self, sign: int) -> None:
+    def __init__(self, sign: int, mean: Sequence[float] = ()) -> None:
         super().__init__()
-        self.register_buffer("shift", sign * torch.tensor(DIV2K_MEAN).view(1, COLOURS, 1, 1), persistent=False)
+        self.register_buffer("shift", sign * torch.tensor(mean or DIV2K_MEAN).view(1, COLOURS, 1, 1), persistent=False)
 
     def forward(self, image: Tensor) -> Tensor:
         return image + self.shift

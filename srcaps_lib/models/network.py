@@ -89,3 +89,7 @@ class Network(nn.Module):
         """Set three channels so that the untrained network interpolates its input."""
         self.head.carry()
         self.tail.start_as_interpolator()  # type: ignore[operator]
+
+
+def supervised_outputs(model: nn.Module, image: Tensor) -> list[tuple[float, Tensor]]:
+    return model.supervised_outputs(image) if isinstance(model, Network) else [(1.0, model(image))]

@@ -27,14 +27,22 @@ class RCAN(Network):
         "small": {"features": 32, "blocks": 3, "layers": 2, "reduction": 8},
     }
 
-    def __init__(self, scale: int, features: int = 64, blocks: int = 10, layers: int = 16, reduction: int = 16) -> None:
+    def __init__(
+        self,
+        scale: int,
+        features: int = 64,
+        blocks: int = 10,
+        layers: int = 16,
+        reduction: int = 16,
+        input_mean: tuple[float, ...] = (),
+    ) -> None:
         super().__init__(scale, reach=None)
 
         def attention_block() -> Residual:
             convs = Conv(features, features), nn.ReLU(inplace=True), Conv(features, features)
             return Residual(*convs, ChannelAttention(features, reduction))
 
-        self.before_head = MeanShift(-1)
+        self.before_head = MeanShift(-1, input_mean)  # Published weights may have learned another.
         self.head = Conv(COLOURS, features)
         self.body = nn.ModuleList(
             Residual(*(attention_block() for _ in range(layers)), Conv(features, features)) for _ in range(blocks)

@@ -1,5 +1,6 @@
 """The plots. Each function returns a matplotlib Figure and leaves pyplot's state alone."""
 
+import re
 import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,11 +14,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator
 from torch import Tensor
 
-from srcaps_lib.experiments.results import BICUBIC, Measure, Results
-from srcaps_lib.metrics import METRICS
+from srcaps_lib.experiments.designs import BICUBIC, CONTROL
+from srcaps_lib.experiments.results import Results
 
-_INK, _GREY = "#1d2530", "#8792a2"
-_VERDICT_COLOURS = {"better": "#1a7f4b", "worse": "#b8401f", "failed": "#b8401f"}
+ARMS_PER_PLOT = 5
+_INK, _GREY, _BAND = "#1d2530", "#8792a2", "#e3edf8"
+_VERDICT_COLOURS = {"better": "#1a7f4b", "equivalent": "#1d5fa8", "worse": "#b8401f", "failed": "#b8401f"}
 
 
 @contextmanager
@@ -43,12 +45,21 @@ def _logarithmic(axes: Axes, which: str) -> None:
     """With plain numbers as labels: the usual ones are mathematical text, which is switched off."""
     axes.set(**{f"{which}scale": "log"})
     axis = getattr(axes, f"{which}axis")
-    axis.set_major_locator(LogLocator(subs=(1, 3)))
+    axis.set_major_locator(
+        LogLocator(subs=(1, 2, 5) if axis.get_data_interval()[1] < 300 * axis.get_data_interval()[0] else (1,))
+    )
     axis.set_major_formatter("{x:g}")
     axis.set_minor_formatter("")
 
 
-def _palette(names: list[str], control: str) -> dict[str, object]:
+def _legend(axes: Axes) -> None:
+    """Left to itself, matplotlib drops a name that begins with an underscore."""
+    parts: list[Any] = [*axes.containers, *axes.lines]
+    named = [part for part in parts if not re.match("_child|_nolegend", part.get_label())]
+    axes.legend(named, [f" {part.get_label()}" for part in named])
+
+
+def _palette(names: list[str], control: str) -> dict[str, Any]:
     others = [name for name in names if name != control]
     return {control: _INK} | dict(zip(others, sns.color_palette("colorblind", max(len(others), 1)), strict=False))
 
@@ -57,27 +68,64 @@ def _short(name: str) -> str:
     return name if len(name) <= 36 else f"{name[:16]}…{name[-19:]}"
 
 
-def forest(results: Results, measure: Measure, title: str) -> Figure:
-    """Each arm's mean difference from its control, its 95% interval, and each seed's own difference."""
-    summary = results.summary.set_index(["dataset", "protocol", "metric"]).sort_index().loc[[measure]]
-    rows = summary[summary.control != ""].sort_values("difference", ascending=not METRICS[measure[2]].higher_is_better)
-    points = pd.DataFrame(
-        [(row.arm, value) for row in rows.itertuples() for value in results.differences(row.arm, measure)],
-        columns=["arm", "difference"],
-    )
-    with _axes(title, 6.2, 1.2 + 0.3 * max(len(rows), 2)) as axes:
+def _difference_label(results: Results, control: str) -> str:
+    return f"Difference from {_short(control)}" + f" ({results.metric.unit})" * bool(results.metric.unit)
+
+
+def forest(results: Results, arms: list[str], title: str) -> Figure:
+    """For arms of one control: the mean difference from it, its 95% interval, and each seed's own difference."""
+    rows = results.effects[results.effects.arm.isin(arms)]
+    rows = rows.sort_values("difference", ascending=not results.metric.higher_is_better)
+    with _axes(title, 5.6, 1.2 + 0.42 * max(len(rows), 1.5)) as axes:
         axes.axvline(0, color=_INK, linewidth=1)
-        if len(points):
-            sns.stripplot(points, x="difference", y="arm", order=list(rows.arm), jitter=0, size=4, color=_GREY, ax=axes)
+        if results.margin:
+            axes.axvspan(-results.margin, results.margin, color=_BAND, zorder=0)
         for place, row in enumerate(rows.itertuples()):
-            colour = _VERDICT_COLOURS.get(row.verdict, _INK)
-            axes.plot([row.difference_low, row.difference_high], [place - 0.22] * 2, color=colour, linewidth=2)
-            axes.plot(row.difference, place - 0.22, "D", color=colour, markersize=5)
-        labels = [_short(row.arm) + " (failed)" * results.failed(row.arm) for row in rows.itertuples()]
-        axes.set_yticks(range(len(rows)), labels)
+            colour, seeds = _VERDICT_COLOURS.get(row.verdict, _INK), results.differences(row.arm)
+            axes.plot(seeds, [place + 0.12] * len(seeds), "o", color=_GREY, markersize=3.5)
+            axes.plot([row.difference_low, row.difference_high], [place - 0.12] * 2, color=colour, linewidth=2)
+            axes.plot(row.difference, place - 0.12, "D", color=colour, markersize=5)
+        axes.set_yticks(range(len(rows)), [f"{_short(row.arm)}\n{row.verdict}".strip() for row in rows.itertuples()])
         axes.xaxis.set_major_locator(MaxNLocator(5))
-        unit = f" ({METRICS[measure[2]].unit})" if METRICS[measure[2]].unit else ""
-        axes.set(xlabel=f"Difference from control{unit}", ylabel="", ylim=(len(rows) - 0.5, -0.7))
+        axes.grid(visible=False, axis="y")
+        axes.set(xlabel=_difference_label(results, results.controls[arms[0]]), ylim=(len(rows) - 0.4, -0.6))
+    return _figure(axes)
+
+
+def effect_by_condition(conditions: list[Results], arms: list[str]) -> Figure:
+    """For arms of one control."""
+    last, control = conditions[-1], conditions[-1].controls[arms[0]]
+    name, colours = last.condition.partition("=")[0], _palette(arms, control)
+    with _axes(f"The effect under each value of {name}") as axes:
+        axes.axhline(0, color=_INK, linewidth=1)
+        if last.margin:
+            axes.axhspan(-last.margin, last.margin, color=_BAND, zorder=0)
+        for index, arm in enumerate(arms):
+            effects, shift = [results.effect(arm) for results in conditions], 0.05 * (index - (len(arms) - 1) / 2)
+            means, radii = [effect.mean for effect in effects], [effect.radius() for effect in effects]
+            places = [place + shift for place in range(len(effects))]
+            axes.errorbar(places, means, radii, marker="D", markersize=5, color=colours[arm], label=_short(arm))
+        axes.set_xticks(range(len(conditions)), [_short(each.condition.partition("=")[2]) for each in conditions])
+        axes.set(xlabel=name, ylabel=_difference_label(last, control), xlim=(-0.4, len(conditions) - 0.6))
+        _legend(axes)
+    return _figure(axes)
+
+
+def tuning_curves(results: Results, arms: list[str], label: str) -> Figure:
+    colours, sign = _palette(arms, CONTROL), 1 if results.metric.higher_is_better else -1
+    with _axes(f"Trials under {results.condition}" if results.condition else "Trials") as axes:
+        for arm in arms:
+            tuning = results.tunings[arm]
+            axes.plot(list(tuning.curve), list(tuning.curve.values()), ".-", color=colours[arm], label=_short(arm))
+            best = tuning.value(tuning.best), tuning.scores[tuning.best]
+            axes.plot(*best, "o", color=colours[arm], markersize=11, fillstyle="none")
+        # One trial that nearly diverged would flatten all others.
+        merits = (sign * pd.Series([score for arm in arms for score in results.tunings[arm].scores.values()])).dropna()
+        if (spread := merits.max() - merits.quantile(0.3)) > 0 and merits.min() < merits.max() - 6 * spread:
+            axes.set_ylim(*sorted(sign * (merits.max() + share * spread) for share in (-6, 0.5)))
+        _logarithmic(axes, "x")
+        axes.set(xlabel=tuning.name, ylabel=label)
+        _legend(axes)
     return _figure(axes)
 
 

@@ -3,7 +3,6 @@
 import base64
 import io
 from dataclasses import dataclass
-from enum import IntEnum
 from typing import Any
 
 from jinja2 import Environment, PackageLoader
@@ -17,19 +16,12 @@ TEMPLATES = Environment(loader=PackageLoader("srcaps_lib.report"), autoescape=Tr
 blocks: Any = TEMPLATES.get_template("blocks.html").module
 
 
-class Place(IntEnum):
-    """A notebook tells its story in order; a report puts the answer first."""
-
-    ANSWER, EVIDENCE, BACKGROUND = range(3)
-
-
 @dataclass(frozen=True)
 class Section:
     """Shows itself in a notebook, and goes into a report unchanged."""
 
     title: str
     body: Markup
-    place: Place = Place.EVIDENCE
     text: str = ""  # What a terminal shows instead.
 
     def _repr_html_(self) -> str:
@@ -39,8 +31,8 @@ class Section:
         return self.text or f"<{self.title}>"
 
 
-def section(title: str, *parts: Markup | str, place: Place = Place.EVIDENCE, text: str = "") -> Section:
-    return Section(title, join(*parts), place, text)
+def section(title: str, *parts: Markup | str, text: str = "") -> Section:
+    return Section(title, join(*parts), text)
 
 
 def join(*parts: Markup | str) -> Markup:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from srcaps_lib.base import workbook
 
+PLACEHOLDER = "path/to/"
 # A folder's name may hold spaces, commas and quotes, but not the comma or quote before the next path.
 _FOLDER = r"""[/\\](?:(?!, [/\\]|['"][/\\])[^/\\\n:])+"""
 _ABSOLUTE_FOLDERS = re.compile(rf"(?<![\w.~/])(?:[A-Za-z]:)?(?:{_FOLDER})+[/\\]")
@@ -18,7 +19,7 @@ def public_path(typed: str) -> str:
     named = (path, *path.parents)[: sum(part != ".." for part in Path(typed).parts)]
     if typed.startswith("..") and not any(map(workbook.is_home, named)):
         return typed
-    return f"path/to/{workbook.parts_below_home(path)[-1]}"
+    return f"{PLACEHOLDER}{workbook.parts_below_home(path)[-1]}"
 
 
 def public_text(text: str) -> str:

@@ -5,102 +5,173 @@ from typing import Any
 
 import pandas as pd
 
-from srcaps_lib.experiments.results import BICUBIC, CONTROL, Measure, Results
-from srcaps_lib.metrics import METRICS
+from srcaps_lib.experiments.designs import BICUBIC, CONTROL
+from srcaps_lib.experiments.results import Results, trend_of
+from srcaps_lib.experiments.stats import MOST_SEEDS
+from srcaps_lib.metrics import Metric
 
 MISSING = "n/a"
+_VERDICTS = ("better", "worse", "equivalent", "inconclusive", "failed")
+_TRENDS = {
+    "holds": "holds: it is clear, and of one sign, under every condition",
+    "fades": "fades",
+    "grows": "grows",
+    "changes sign": "changes sign",
+    "stays negligible": "stays within the margin under every condition",
+    "unclear": "is not shown to hold, fade or grow by these seeds",
+}
 
 
-def number(value: float, metric: str, signed: bool = False) -> str:
-    return MISSING if math.isnan(value) else f"{value:{'+' * signed}.{METRICS[metric].decimals}f}"
+def number(value: float, metric: Metric, signed: bool = False) -> str:
+    # A user's metric, such as a squared error, may lie far below the usual decimals.
+    style = ".3f" if metric.unit == "dB" else ".1e" if 0 < abs(value) < 1e-4 else ".4f"
+    return MISSING if math.isnan(value) else f"{value:{'+' * signed}{style}}"
 
 
-def difference_interval(row: Any) -> str:
-    low, high = (number(bound, row.metric, signed=True) for bound in (row.difference_low, row.difference_high))
+def amount(value: float, metric: Metric, signed: bool = True) -> str:
+    return f"{number(value, metric, signed)} {metric.unit}".rstrip()
+
+
+def difference_interval(row: Any, metric: Metric) -> str:
+    low, high = (number(bound, metric, signed=True) for bound in (row.difference_low, row.difference_high))
     return "" if low == MISSING else f"{low} to {high}"
 
 
-def mean_with_margin(row: Any) -> str:
-    margin = row.mean_high - row.mean
-    return number(row.mean, row.metric) + ("" if math.isnan(margin) else f" ± {number(margin, row.metric)}")
+def with_radius(value: float, high: float, metric: Metric, signed: bool = False) -> str:
+    return number(value, metric, signed) + ("" if math.isnan(high) else f" ± {number(high - value, metric)}")
 
 
 def p_value(value: float) -> str:
     return "" if math.isnan(value) else "<0.001" if value < 0.001 else f"{value:.3f}"
 
 
-def metric_heading(metric: str) -> str:
-    info = METRICS[metric]
-    return info.label + f" ({info.unit})" * bool(info.unit) + " ↓" * (not info.higher_is_better)
+def metric_heading(metric: Metric) -> str:
+    return metric.label + f" ({metric.unit})" * bool(metric.unit) + " ↓" * (not metric.higher_is_better)
 
 
-def measure_name(measure: Measure) -> str:
-    dataset, protocol, metric = measure
-    return f"{METRICS[metric].label} ({protocol.upper()}) on {dataset}"
+def measure_name(results: Results) -> str:
+    dataset, protocol, _ = results.primary
+    return f"{results.metric.label} ({protocol.upper()}) on {dataset}"
 
 
-def primary_table(results: Results, ranked: bool = False) -> pd.DataFrame:
+def _judges(results: Results) -> bool:
+    """Lone networks and folders of images are ranked, but get no verdict."""
+    return bool(results.runs) or bool((results.effects.pairs > 1).any())
+
+
+def primary_table(*conditions: Results, ranked: bool = False) -> pd.DataFrame:
     """The primary measure for each arm, as text."""
-    rows, metric = results.summary[: len(results.arms)], results.primary[2]
-    if ranked:
-        rows = rows.sort_values("mean", ascending=not METRICS[metric].higher_is_better)
-    table = pd.DataFrame(
-        {
-            "Arm": row.arm,
-            f"{METRICS[metric].label} ({row.protocol.upper()})": mean_with_margin(row),
-            "Difference": number(row.difference, metric, signed=True) if row.control else "",
-            "95% interval": difference_interval(row),
-            "Adjusted p": p_value(row.adjusted_p_value),
-            "Verdict": row.verdict if results.runs or row.pairs > 1 else "",
-            "Against": "" if row.control == CONTROL else row.control,
-            "Seeds": str(row.seeds or ""),
-        }
-        for row in rows.itertuples()
-    )
+    cells = []
+    for results in conditions:
+        rows, metric = results.summary[: len(results.arms)], results.metric
+        cells += [
+            {
+                "Arm": row.arm,
+                "Condition": results.condition if len(conditions) > 1 else "",
+                f"{metric.label} ({row.protocol.upper()})": with_radius(row.mean, row.mean_high, metric),
+                "Difference": number(row.difference, metric, signed=True) if row.control else "",
+                "Against": row.control,
+                "95% interval": difference_interval(row, metric),
+                "Adjusted p": p_value(row.adjusted_p_value),
+                "Verdict": row.verdict if _judges(results) else "",
+                "Seeds": str(row.seeds or ""),
+            }
+            for row in (
+                rows.sort_values("mean", ascending=not metric.higher_is_better) if ranked else rows
+            ).itertuples()
+        ]
+    table = pd.DataFrame(cells)
     return table.loc[:, (table != "").any()]
+
+
+def question(results: Results) -> str:
+    ideas, first = list(results.controls), next(iter(results.jobs.values()))
+    model = first.start.name if first.start else first.recipe.model.replace("srcaps", "SRCaps")
+    return f"Does {ideas[0]} help {model}?" if len(ideas) == 1 else f"Which of {len(ideas)} ideas help {model}?"
+
+
+def failures(results: Results) -> list[str]:
+    where = f"{results.condition}, " * bool(results.condition)
+    return [f"{where}{failure.arm}, seed {failure.seed}, failed: {failure.reason}" for failure in results.failures]
+
+
+def fairness(results: Results) -> str:
+    """Whether the arms were tuned, as the end of a sentence."""
+    rates = {job.recipe.budget.learning_rate for job in results.jobs.values()}
+    untuned = "at one shared rate" if len(rates) == 1 else "at untuned rates"
+    if name := next((tuning.name for tuning in results.tunings.values()), None):
+        return "with each arm's rate tuned" if name == "learning_rate" else f"with {name} tuned for each arm, {untuned}"
+    return untuned if len(results.jobs) > 1 else ""
 
 
 def headline(results: Results) -> tuple[str, str]:
     """The kind of answer, and the answer in a sentence."""
-    effects, metric = results.effects, results.primary[2]
-    unit = f" {METRICS[metric].unit}".rstrip()
+    kind, sentence = _answer(results)
+    how = "" if kind == "failed" else fairness(results)
+    sentence = ", ".join(filter(None, (sentence, how)))
+    return kind, f"Under {results.condition}: " * bool(results.condition) + f"{sentence}."
+
+
+def _answer(results: Results) -> tuple[str, str]:
+    effects, metric = results.effects, results.metric
     if effects.empty:
         row = results.summary.iloc[len(results.arms) - 1]
-        return "", f"{row.arm} scores {number(row['mean'], metric)}{unit}."
-    if len(effects) > 1 and (results.runs or (effects.pairs > 1).any()):
+        return "", f"{row.arm} scores {amount(row['mean'], metric, signed=False)}"
+    if len(effects) > 1 and _judges(results):
         counts = effects.verdict.value_counts()
-        found = [f"{counts[kind]} {kind}" for kind in ("better", "worse", "inconclusive", "failed") if kind in counts]
-        return "", f"Of {len(effects)} comparisons: {', '.join(found)}."
-    sign = 1 if METRICS[metric].higher_is_better else -1
-    row = next(effects.sort_values("difference", ascending=sign < 0).itertuples())
-    control = "the control" if row.control == CONTROL else row.control
-    change = number(row.difference, metric, signed=True) + unit
+        return "", f"Of {len(effects)} comparisons: " + ", ".join(f"{counts[k]} {k}" for k in _VERDICTS if k in counts)
+    row = next(effects.sort_values("difference", ascending=not metric.higher_is_better).itertuples())
+    control, change = "the control" if row.control == CONTROL else row.control, amount(row.difference, metric)
     if row.verdict == "failed":
-        return "failed", f"Failed: not every run of {row.arm} finished."
+        return "failed", f"Failed: not every run of {row.arm} finished"
     if math.isnan(row.difference):
-        return "inconclusive", f"Inconclusive: {row.arm} cannot be compared with {control}."
+        return "inconclusive", f"Inconclusive: {row.arm} cannot be compared with {control}"
     if row.pairs == 1:
-        level = f"{row.arm} scores {number(row.mean, metric)}{unit}, {change} against {control}."
+        level = f"{row.arm} scores {amount(row.mean, metric, signed=False)}, {change} against {control}"
         return "", level if row.control == BICUBIC or not results.runs else f"Inconclusive: {level}"
     if row.difference_low == row.difference_high == 0:
-        return row.verdict, f"No difference: {row.arm} scores exactly as {control} does."
+        return row.verdict, f"No difference: {row.arm} scores exactly as {control} does"
+    if row.verdict == "equivalent":
+        return row.verdict, f"{row.arm} is equivalent to {control}, within {margin(results)}"
     if row.verdict == "inconclusive":
-        return row.verdict, f"Inconclusive: {row.arm} differs from {control} by {change}, which may be chance."
-    return row.verdict, f"{row.arm} is {row.verdict} than {control}, by {change.lstrip('+-')}."
+        return row.verdict, f"Inconclusive: {row.arm} differs from {control} by {change}, which may be chance"
+    return row.verdict, f"{row.arm} is {row.verdict} than {control}, by {change.lstrip('+-')}"
+
+
+def margin(results: Results) -> str:
+    return f"{results.margin:g} {results.metric.unit}".rstrip()
 
 
 def evidence(results: Results) -> list[str]:
     """What the headline rests on, and how far it holds."""
-    effects, lines = results.effects, [f"The measure, named beforehand, is {measure_name(results.primary)}."]
-    if len(effects) == 1 and (interval := difference_interval(row := next(effects.itertuples()))):
+    effects, lines = results.effects, [f"The measure, named beforehand, is {measure_name(results)}."]
+    if len(effects) == 1 and (interval := difference_interval(row := next(effects.itertuples()), results.metric)):
         chance = f"p = {p_value(row.p_value)}".replace("= <", "< ")
-        lines[0] += f" The 95% interval over {row.pairs} paired seeds is {interval} ({chance})."
+        lines[0] += f" The 95% interval over {row.pairs} paired seeds is {interval} ({chance} against no difference)."
     elif len(effects) > 1:
-        for kind in ("better", "worse", "failed"):
+        for kind in ("better", "worse", "equivalent", "failed"):
             if arms := list(effects.arm[effects.verdict == kind]):
-                lines.append(f"{kind.capitalize()}: {', '.join(arms)}.")
+                within = f", within {margin(results)}" if kind == "equivalent" else ""
+                lines.append(f"{kind.capitalize()}{within}: {', '.join(arms)}.")
     if (effects.pairs == 1).any() and results.scores.seed.notna().any():
         lines.append("With one seed, training variation is unmeasured, so no difference here is a finding.")
-    elif ((effects.verdict == "inconclusive") & (effects.difference_high > effects.difference_low)).any():
-        lines.append("Inconclusive does not mean no effect. More seeds narrow the interval.")
-    return lines + [f"This holds for one budget: {results.budget}."] * bool(results.budget)
+    if needs := [
+        (f"over {MOST_SEEDS}" if math.isinf(row.seeds_needed) else f"about {row.seeds_needed:.0f}")
+        + " seeds"
+        + f" for {row.arm}" * (len(effects) > 1)
+        for row in effects.dropna(subset="seeds_needed").itertuples()
+    ]:
+        lines.append(f"Inconclusive does not mean no effect. At this spread, a verdict would take {'; '.join(needs)}.")
+    whose = (
+        "The control's budget" if len({str(job.recipe.budget) for job in results.jobs.values()}) > 1 else "The budget"
+    )
+    return lines + [f"{whose}: {results.budget}."] * bool(results.budget)
+
+
+def trends(conditions: list[Results]) -> dict[str, str]:
+    """For each arm, a sentence on how its effect moves."""
+    metric, found = conditions[-1].metric, {}
+    for arm in conditions[-1].controls:
+        steps = ", ".join(f"{amount(each.effect(arm).mean, metric)} under {each.condition}" for each in conditions)
+        found[arm] = f"The effect of {arm} {_TRENDS[trend_of(arm, conditions)]} ({steps})."
+    return found

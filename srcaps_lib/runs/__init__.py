@@ -1,6 +1,5 @@
-"""A run's folder: the only code that knows its files. Reading one executes nothing that is in it."""
+"""A run's folder: its configuration, history, checkpoint and weights. Reading one executes nothing that is in it."""
 
-import hashlib
 import io
 import pickle
 import zipfile
@@ -9,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -17,14 +16,16 @@ import pandas as pd
 import safetensors.torch
 import torch
 from pydantic import BaseModel, ValidationError
-from torch import Tensor, nn
+from torch import nn
 
 from srcaps_lib.base import files
 from srcaps_lib.base.errors import StorageError
-from srcaps_lib.runs.recipe import Recipe
+from srcaps_lib.runs.behaviour import Behaviour, agree, is_as_in_format_1, of_network
+from srcaps_lib.runs.recipe import Recipe, Weights
 
-FORMAT = 1
-SCORE_COLUMNS = ["dataset", "fingerprint", "image", "protocol", "metric", "value"]
+FORMAT = 2
+TRIAL_SEED = 1000  # Past every seed of a study, so that settings are never judged on the seed that chose them.
+_WRITE_AGAIN = "Delete done.json beside it and repeat the run's command."
 
 
 class RunConfig(BaseModel):
@@ -33,10 +34,26 @@ class RunConfig(BaseModel):
     format: int = FORMAT
     seed: int
     recipe: Recipe
+    behaviour: Behaviour | None = None  # Format 1 has none.
     parameters: int
     multiply_adds_per_pixel: int
     train_data: str
     train_pictures: list[dict[str, str]]  # Signatures, by which later test sets are checked for shared pictures.
+    has_unknown_pictures: bool = False  # It was fine-tuned from weights that do not say what they were trained on.
+
+    def is_of(self, recipe: Recipe, behaviour: Behaviour) -> bool:
+        if self.recipe != recipe:
+            return False
+        return is_as_in_format_1(recipe) if self.behaviour is None else agree(behaviour, self.behaviour)
+
+
+@lru_cache(1024)
+def _parse_config(content: bytes) -> RunConfig:
+    config = RunConfig.model_validate_json(content)
+    recipe = config.recipe
+    if config.format == 1 and "adaptive" not in recipe.loss and recipe.definitions.keys() <= {"terms"}:
+        config.recipe = recipe.with_budget(loss_learning_rate=None)  # It stored that rate also where none was used.
+    return config
 
 
 @contextmanager
@@ -46,36 +63,9 @@ def locked(folder: Path, wait: bool = True) -> Iterator[None]:
         yield
 
 
-def read_scores(folder: Path) -> pd.DataFrame:
-    path = folder / "scores.csv"
-    if not path.exists():
-        return pd.DataFrame(columns=SCORE_COLUMNS).astype({"value": float})
-    try:
-        return files.read_csv(path, SCORE_COLUMNS[:-1])[SCORE_COLUMNS]
-    except (StorageError, KeyError) as error:
-        raise StorageError(f"{path} is damaged. Delete it, and the images are scored again.") from error
-
-
-def write_scores(folder: Path, scores: pd.DataFrame) -> None:
-    files.write_csv(folder / "scores.csv", scores[SCORE_COLUMNS])
-
-
-def bicubic_folder(outputs: Path) -> Path:
-    """Holds bicubic's scores, in the same form as a run's."""
-    return outputs / "bicubic"
-
-
 @dataclass(frozen=True)
 class Run:
     folder: Path
-
-    @classmethod
-    def of(cls, outputs: Path, recipe: Recipe, seed: int) -> "Run":
-        return cls(outputs / "runs" / recipe.folder_name / f"seed-{seed}")
-
-    @classmethod
-    def all_in(cls, outputs: Path) -> list["Run"]:
-        return [cls(path.parent) for path in sorted(outputs.glob("runs/*/*/config.json"))]
 
     @classmethod
     def at(cls, folder: Path) -> list["Run"]:
@@ -88,7 +78,10 @@ class Run:
             for run in found
             if run.is_started and any((run.folder / name).exists() for name in own_files)
         }
-        return [by_seed[seed] for seed in sorted(by_seed)]
+        runs = [by_seed[seed] for seed in sorted(by_seed) if seed != TRIAL_SEED or len(by_seed) == 1]
+        if strays := [run for run in runs if run.config.recipe != runs[0].config.recipe]:
+            raise StorageError(f"{strays[0].folder} is not a seed of the same recipe as {runs[0].folder.name}.")
+        return runs
 
     @property
     def name(self) -> str:
@@ -105,16 +98,31 @@ class Run:
     @cached_property
     def config(self) -> RunConfig:
         path = self.folder / "config.json"
-        stored = files.read_json(path)
-        version = stored.get("format") if isinstance(stored, dict) else None
-        if isinstance(version, int) and version > FORMAT:
+        try:
+            config = _parse_config(path.read_bytes())
+            version: Any = config.format
+        except (OSError, ValidationError) as error:
+            stored = files.read_json(path)
+            version = stored.get("format") if isinstance(stored, dict) else None
+            if not (isinstance(version, int) and version > FORMAT):
+                raise StorageError(f"{path} is not a run's configuration: {error}") from error
+        if version > FORMAT:
             raise StorageError(
                 f"{self.folder} is in format {version}; this release reads {FORMAT}. Upgrade srcaps_lib."
             )
-        try:
-            return RunConfig.model_validate(stored)
-        except ValidationError as error:
-            raise StorageError(f"{path} is not a run's configuration: {error}") from error
+        return config
+
+    def check_is_of(self, recipe: Recipe, behaviour: Behaviour, seed: int) -> None:
+        """A folder's name proves nothing: it may have been copied or renamed."""
+        if self.is_started and (self.config.seed != seed or not self.config.is_of(recipe, behaviour)):
+            found = f"seed {self.config.seed}" if self.config.seed != seed else "other settings or code"
+            raise StorageError(f"{self.folder / 'config.json'} is that of {found}. Move the folder, or delete it.")
+
+    @property
+    def has_edited_network(self) -> bool:
+        """Whether its model or variant now computes something else than when it was trained."""
+        stored = {name: found for name, found in (self.config.behaviour or {}).items() if name.startswith("network")}
+        return bool(stored) and not agree(of_network(self.config.recipe), stored)
 
     @property
     def provenance(self) -> dict[str, Any]:
@@ -133,14 +141,33 @@ class Run:
     def history(self) -> pd.DataFrame:
         path = self.folder / "history.csv"
         table = files.read_csv(path, ["validation_data"]) if path.exists() else pd.DataFrame({"step": []})
+        if self.is_done:
+            known = files.read_json(self.folder / "done.json").get("history_sha256")
+            ends = "step" in table and table.step.max() == self.config.recipe.budget.steps
+            if not ends or (known and known != files.checksum(path)):
+                raise StorageError(f"{path} is missing or damaged. {_WRITE_AGAIN}")
         return table.astype({"step": int})
+
+    @property
+    def step(self) -> int:
+        """The last one that its history shows."""
+        return max(self.history.step, default=0)
+
+    @property
+    def state(self) -> str:
+        if self.is_done or self.divergence:
+            return "finished" if self.is_done else "diverged"
+        return f"at step {self.step:,}" if self.is_started else "not started"
 
     def check_records(self) -> None:
         """Raises if a file that reports read is damaged."""
         _ = self.history, self.provenance, self.is_done and self.training_seconds
 
-    def begin(self, config: RunConfig, provenance: dict[str, Any]) -> None:
+    def save_provenance(self, provenance: dict[str, Any]) -> None:
         files.write_json(self.folder / "provenance.json", provenance)
+
+    def begin(self, config: RunConfig, provenance: dict[str, Any]) -> None:
+        self.save_provenance(provenance)
         files.write_json(self.folder / "config.json", config.model_dump())
 
     def log(self, message: str) -> None:
@@ -180,33 +207,37 @@ class Run:
         self.log(reason)
         files.write_json(self.folder / "diverged.json", {"reason": reason})
 
-    def finish(self, weights: dict[str, Tensor], seconds: float) -> None:
+    def finish(self, weights: Weights, seconds: float) -> None:
         content = safetensors.torch.save({name: value.cpu().contiguous().clone() for name, value in weights.items()})
         (self.folder / "scores.csv").unlink(missing_ok=True)  # Those of the weights that this training replaces.
         files.write_file(self.folder / "weights.safetensors", content)
         self.log("finished")
-        record = {"training_seconds": round(seconds, 2), "weights_sha256": hashlib.sha256(content).hexdigest()}
-        files.write_json(self.folder / "done.json", record)
+        sums = {
+            "weights_sha256": files.checksum(content),
+            "history_sha256": files.checksum(self.folder / "history.csv"),
+        }
+        files.write_json(self.folder / "done.json", {"training_seconds": round(seconds, 2)} | sums)
 
-    def read_weights(self) -> bytes:
+    def read_weights(self) -> Weights:
         path = self.folder / "weights.safetensors"
         if self.divergence:
             raise StorageError(f"{self.folder} diverged, so it has no weights. {self.divergence}")
         if not self.is_done:
             raise StorageError(f"{self.folder} has not finished training. Repeat its command to resume it.")
         content = path.read_bytes() if path.exists() else b""
-        if hashlib.sha256(content).hexdigest() != files.read_json(self.folder / "done.json").get("weights_sha256"):
-            raise StorageError(
-                f"{path} is missing or damaged. Delete done.json beside it and repeat the run's command."
-            )
-        return content
+        if files.checksum(content) != files.read_json(self.folder / "done.json").get("weights_sha256"):
+            raise StorageError(f"{path} is missing or damaged. {_WRITE_AGAIN}")
+        return safetensors.torch.load(content)
 
-    def load_model(self) -> nn.Module:
-        recipe, content = self.config.recipe, self.read_weights()
+    def load_model(self, weights: Weights | None = None) -> nn.Module:
+        """`weights` are the run's own, if they were read already."""
+        recipe, weights = self.config.recipe, weights or self.read_weights()
         with torch.random.fork_rng(devices=[]):
-            model = recipe.build()
+            model = recipe.build(weights)
+        if self.config.format == 1:  # Its networks were trained with this overwritten.
+            model.scale = recipe.budget.scale  # type: ignore[assignment]
         try:
-            model.load_state_dict(safetensors.torch.load(content))
+            model.load_state_dict(weights)
         except RuntimeError as error:
             raise StorageError(f"{self.folder} does not fit the model now registered as {recipe.model!r}.") from error
         return model.eval()

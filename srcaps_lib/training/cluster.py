@@ -1,11 +1,11 @@
-"""Runs as Ray tasks, on a private local Ray or on a cluster that exists."""
+"""Ray: a cluster that exists, or a private local one for a search."""
 
 import math
 import os
 import secrets
 import site
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
@@ -20,18 +20,15 @@ from srcaps_lib.base import files
 from srcaps_lib.base.errors import SettingsError, StorageError
 from srcaps_lib.base.hardware import best_precision, find_device
 from srcaps_lib.config import Settings
-from srcaps_lib.training.job import Job
-from srcaps_lib.training.shipping import pack, unpack
 
 LOST_WORKER_RETRIES = 3
-_POLL_SECONDS = 2
 _TOKEN = secrets.token_hex(32)
 _LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
 
 
 def require_ray() -> None:
     if find_spec("ray") is None:
-        raise SettingsError('Searches, workers and ray_address need Ray. Run: pip install "ray[tune]"')
+        raise SettingsError('Searches and ray_address need Ray. Run: pip install "ray[tune]"')
 
 
 @contextmanager
@@ -115,37 +112,3 @@ def cluster_precision(settings: Settings) -> str:
         device = settings.device
         ask = ray.remote(num_cpus=0, num_gpus=resources["gpu"])(lambda: best_precision(find_device(device)))
         return ray.get(ask.remote())
-
-
-def _work(packed: bytes, threads: int) -> Any:
-    torch.set_num_threads(threads)
-    function, job = unpack(packed)
-    return function(job)
-
-
-def spread(
-    function: Callable[[Job], Any], jobs: dict[Any, Job], settings: Settings, observe: Callable[..., None]
-) -> Iterator[tuple[Any, Any]]:
-    """Each job's key and result, as they finish. Ray retries a lost worker's job, which resumes from its checkpoint."""
-    with connected(settings) as resources:
-        import ray
-
-        task = ray.remote(num_cpus=resources["cpu"], num_gpus=resources["gpu"], max_retries=LOST_WORKER_RETRIES)(_work)
-        waiting = list(jobs)
-        running: dict[Any, Any] = {}
-        while waiting or running:
-            while waiting and len(running) < (settings.workers or math.inf):
-                key = waiting.pop(0)
-                running[task.remote(pack((function, jobs[key])), int(resources["cpu"]))] = key
-            finished, _ = ray.wait(list(running), timeout=_POLL_SECONDS)
-            for reference in finished:
-                try:
-                    result = ray.get(reference)
-                except ray.exceptions.RayTaskError as error:
-                    raise error.cause from None
-                except ray.exceptions.RayError as error:
-                    result = f"Its worker was lost {LOST_WORKER_RETRIES + 1} times ({type(error).__name__})."
-                yield running.pop(reference), result
-            for key in () if finished else running.values():
-                if len(steps := jobs[key].run.history.step):
-                    observe(key, int(steps.iloc[-1]), [])

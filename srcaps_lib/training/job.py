@@ -1,23 +1,40 @@
-"""What the loop needs to train one seed of one recipe."""
+"""What it takes to train and score one seed of one recipe."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
+
 from srcaps_lib.config import Settings
+from srcaps_lib.data.patches import Patches
 from srcaps_lib.data.splits import Splits
+from srcaps_lib.metrics import MetricKey
 from srcaps_lib.runs import Run
+from srcaps_lib.runs.behaviour import Behaviour
 from srcaps_lib.runs.recipe import Recipe
+from srcaps_lib.runs.scores import Metrics
+from srcaps_lib.training.starts import Start
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Job:
     recipe: Recipe
+    behaviour: Behaviour
     seed: int
+    recipe_folder: Path
     data: Splits
+    metrics: Metrics
     settings: Settings  # For what leaves the weights alone: devices, validation, logging.
-    outputs: Path
-    extra_validation: tuple[str, str] | None = None  # A protocol and metric to follow beside PSNR.
+    start: Start | None = None
+    extra_validation: MetricKey | None = None  # Followed beside PSNR.
+    gpu_share: float = 1.0
 
     @property
     def run(self) -> Run:
-        return Run.of(self.outputs, self.recipe, self.seed)
+        return Run(self.recipe_folder / f"seed-{self.seed}")
+
+    def patches(self, device: torch.device) -> Patches:
+        budget, seed = self.recipe.budget, self.seed
+        return Patches(
+            self.data.train, budget.patch_size, budget.batch_size, seed, device, budget.degradation, self.gpu_share
+        )

@@ -1,4 +1,4 @@
-"""Optional live logging through Lightning's loggers. Comet reads its key from the environment; we never touch it."""
+"""Optional live logging through Lightning's loggers. Comet reads its key itself; we never store it."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -16,6 +16,12 @@ def check_loggers(names: tuple[str, ...]) -> None:
     for name in names:
         if not all(map(find_spec, _PACKAGES[name])):
             raise SettingsError(f"Logging to {name} needs an extra. Run: pip install {' '.join(_PACKAGES[name])}")
+    if "comet" in names:
+        from comet_ml.config import get_api_key, get_config
+
+        is_online = os.environ.get("COMET_START_ONLINE", "1").lower() not in ("0", "false")
+        if is_online and not get_api_key(None, get_config()):
+            raise SettingsError("Logging to Comet needs COMET_API_KEY, or COMET_START_ONLINE=0 to keep an archive.")
 
 
 def _open(name: str, job: Job) -> Any:
@@ -30,7 +36,7 @@ def _open(name: str, job: Job) -> Any:
     # Offline mode is left to COMET_START_ONLINE=0: with `online=False`, Lightning disables the experiment.
     return CometLogger(
         project=os.environ.get("COMET_PROJECT_NAME", "srcaps"),
-        name=f"{job.recipe.folder_name}/seed-{job.seed}",
+        name=job.run.name,
         mode="create",
         offline_directory=str(job.run.folder / "comet"),
         **dict.fromkeys(private, False),  # type: ignore[arg-type]

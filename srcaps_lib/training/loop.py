@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 
 from srcaps_lib.base.errors import TrainingError
-from srcaps_lib.base.hardware import find_device, reusing_memory
-from srcaps_lib.data.patches import Patches
+from srcaps_lib.base.hardware import find_device, reusing_memory, using_threads
 from srcaps_lib.metrics import score
 from srcaps_lib.models.cost import count_parameters, multiply_adds_per_pixel
 from srcaps_lib.runs import RunConfig
@@ -35,7 +34,7 @@ def train(job: Job, observe: Observer | None = None, fabric: "Fabric | None" = N
     """Train to the last step, from the checkpoint if there is one. The caller holds the run's lock."""
     fabric = fabric or make_fabric(find_device(job.settings.device), job.recipe.budget.precision)
     torch.backends.cudnn.benchmark = True
-    with torch.random.fork_rng(devices=[]), reusing_memory():
+    with torch.random.fork_rng(devices=[]), reusing_memory(), using_threads(torch.get_num_threads()):
         _Training(job, fabric).run_to_end(observe or (lambda step, history: None))
 
 
@@ -47,8 +46,8 @@ class _Training:
     def __init__(self, job: Job, fabric: "Fabric") -> None:
         self.job, self.run, self.fabric, self.budget = job, job.run, fabric, job.recipe.budget
         self.writes = fabric.is_global_zero
-        self.stepper = Stepper(job.recipe, job.seed, fabric)
-        self.patches = Patches(job.data.train, self.budget.patch_size, self.budget.batch_size, job.seed, fabric.device)
+        self.stepper = Stepper(job.recipe, job.seed, fabric, job.start.weights if job.start else None)
+        self.patches = job.patches(fabric.device)
         self.step, self.seconds = 0, 0.0
         self.history: list[dict[str, Any]] = []
         self.unrecorded: list[Tensor] = []  # The loss's terms at each step since the history's last row.
@@ -63,6 +62,7 @@ class _Training:
                 began = time.monotonic()
                 self.unrecorded.append(self.stepper.step(self.step, *self._batch()))
                 self.step += 1
+                self._record_compile_failure()
                 validates = self.step in validation_steps
                 row = self._losses_row() if validates or self.step % -(-steps // _HISTORY_ROWS) == 0 else None
                 self.seconds += time.monotonic() - began
@@ -76,7 +76,7 @@ class _Training:
                 observe(self.step, self.history)
         if self.writes:
             self.run.save_history(self.history)
-            self.run.finish(self.stepper.model.state_dict(), self.seconds)
+            self.run.finish(self.stepper.result.state_dict(), self.seconds)
 
     def _batch(self) -> tuple[Tensor, Tensor]:
         return self.patches.batch(self.step, self.fabric.global_rank, self.fabric.world_size)
@@ -93,27 +93,35 @@ class _Training:
             self.stepper.load_state_dict(checkpoint)
             self.step, self.seconds, self.history = checkpoint["step"], checkpoint["seconds"], checkpoint["history"]
             self.unrecorded = [terms.to(self.fabric.device) for terms in checkpoint["unrecorded"]]
-        obstacle = self.stepper.compile(*self._batch()) if compiles else None
+            torch.set_num_threads(checkpoint.get("threads", torch.get_num_threads()))  # Another count rounds otherwise.
+        if compiles:
+            self.stepper.compile(*self._batch())
         if not self.writes:
             return
-        if obstacle:
-            self.run.log(f"training without compilation: {obstacle}")
         if checkpoint:
             self.run.log(f"resumed at step {self.step}")
             return
         config = RunConfig(
             seed=job.seed,
             recipe=job.recipe,
+            behaviour=job.behaviour,
             parameters=count_parameters(model),
             multiply_adds_per_pixel=cost,
             train_data=job.data.train.name,
-            train_pictures=job.data.train.signatures,  # type: ignore[arg-type]
+            train_pictures=job.data.train.signatures + (job.start.pictures if job.start else []),  # type: ignore[arg-type]
+            has_unknown_pictures=bool(job.start and job.start.has_unknown_pictures),
         )
-        devices, compiled = self.fabric.world_size, compiles and not obstacle
+        devices, compiled = self.fabric.world_size, bool(self.stepper.compiled)
         self.run.begin(config, provenance(self.fabric.device, devices, self.budget.precision, compiled))
         self.run.log(f"started {job.recipe.label}, seed {job.seed}: {self.budget}")
         self.history.append({"step": 0} | self.stepper.loss.learned_values() | self._validate())
         self._save()
+
+    def _record_compile_failure(self) -> None:
+        failure, self.stepper.compile_failure = self.stepper.compile_failure, None
+        if failure and self.writes:
+            self.run.log(f"training without compilation from step {self.step}: {failure}")
+            self.run.save_provenance(self.run.provenance | {"compiled": False, "compile_failure": failure})
 
     def _check_finite(self) -> None:
         if self.unrecorded and len(bad := (~torch.stack(self.unrecorded).sum(1).isfinite()).nonzero()):
@@ -140,7 +148,7 @@ class _Training:
         )
 
     def _validate(self) -> dict[str, Any]:
-        images, enlarge = self.job.data.validation, network_method(self.stepper.model)
+        images, enlarge = self.job.data.validation, network_method(self.stepper.result)
         followed = {"validation_psnr": ("y", "psnr")}
         if self.job.extra_validation:
             followed["validation_objective"] = self.job.extra_validation
@@ -160,5 +168,5 @@ class _Training:
     def _save(self) -> None:
         self._check_finite()
         progress = {"step": self.step, "seconds": self.seconds, "history": self.history, "unrecorded": self.unrecorded}
-        self.run.save_checkpoint(progress | self.stepper.state_dict())
+        self.run.save_checkpoint(progress | {"threads": torch.get_num_threads()} | self.stepper.state_dict())
         self.run.save_history(self.history)

@@ -1,13 +1,14 @@
-"""Sending work to another process, together with the losses and models that a notebook cell registered."""
+"""Sending work to another process, together with whatever a notebook cell registered."""
 
 from typing import Any
 
 import cloudpickle
 
 from srcaps_lib.losses import LOSSES
+from srcaps_lib.metrics import METRICS
 from srcaps_lib.models import MODELS, VARIANTS
 
-_REGISTRIES: tuple[dict[str, Any], ...] = (LOSSES, MODELS, VARIANTS)
+_REGISTRIES: tuple[dict[str, Any], ...] = (LOSSES, MODELS, VARIANTS, METRICS)
 
 
 def pack(work: Any) -> bytes:

@@ -16,6 +16,7 @@ from srcaps_lib.base import workbook
 from srcaps_lib.base.errors import DataError, SettingsError, StorageError, choose
 from srcaps_lib.base.hardware import DTYPES, best_precision, reusing_memory
 from srcaps_lib.images.crops import busiest_window
+from srcaps_lib.models import scale_of
 from srcaps_lib.models.network import Network
 from srcaps_lib.runs import Run
 from srcaps_lib.upscale import tiling
@@ -34,23 +35,29 @@ class ApproximateTilingWarning(UserWarning):
     """The network sees the whole image at once, so its tiled result differs from its whole one."""
 
 
-def load_model(source: str | os.PathLike[str] | None = None) -> nn.Module:
-    """The shipped model, a run's folder, or a published weights file. Its `notes` say how a file was understood."""
-    path = SHIPPED_RUN if source in (None, "pretrained") else workbook.resolve(Path(source or ""))
+def _located(source: str | os.PathLike[str] | None) -> Path:
+    return SHIPPED_RUN if source in (None, "pretrained") else workbook.resolve(Path(source or ""))
+
+
+def find_run(source: str | os.PathLike[str] | None) -> Run | None:
+    """The run that `source` names by its folder or its weights, or else None."""
+    path = _located(source)
     if path.name == "weights.safetensors" and Run(path.parent) in Run.at(path.parent):
-        path = path.parent
-    if path.is_file():
-        return load_published(path)
-    runs = Run.at(path)
-    if not runs:
+        return Run(path.parent)
+    if len(runs := Run.at(path)) > 1:
+        raise StorageError(f"{path} holds {len(runs)} seeds. Name one of them, such as {runs[0].folder}.")
+    return runs[0] if runs else None
+
+
+def load_model(source: str | os.PathLike[str] | None = None) -> nn.Module:
+    """The shipped model, a run's folder, or a published weights file, whose `notes` say how it was understood."""
+    if run := find_run(source):
+        return run.load_model()
+    if not (path := _located(source)).is_file():
         raise StorageError(
             f"{path} is not a weights file or a run. A run's folder looks like outputs/runs/<name>/seed-0."
         )
-    if len(runs) > 1:
-        raise StorageError(f"{path} holds {len(runs)} seeds. Name one of them, such as {runs[0].folder}.")
-    model = runs[0].load_model()
-    model.notes = ()  # type: ignore[assignment]
-    return model
+    return load_published(path)
 
 
 def upscale(
@@ -129,7 +136,7 @@ def for_each_tile(
 
 
 def checked_factor(model: nn.Module, factor: int | None) -> int:
-    scale: int = model.scale  # type: ignore[assignment]
+    scale = scale_of(model)
     if factor is not None and factor not in range(1, scale + 1):
         raise SettingsError(f"factor must be a whole number from 1 to this model's scale of {scale}, not {factor}.")
     return int(factor or scale)

@@ -1,20 +1,25 @@
 """From a method's images to a table of scores."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+from itertools import groupby, product
 from pathlib import Path
 
 import pandas as pd
 from torch import Tensor, nn
 
-from srcaps_lib import runs
+from srcaps_lib.base.errors import SettingsError, StorageError, WorkbookError
 from srcaps_lib.base.files import digest
 from srcaps_lib.data.cache import Entry, ImageSet
-from srcaps_lib.metrics import RECORDED, score
+from srcaps_lib.metrics import MetricKey, score
+from srcaps_lib.runs import behaviour
+from srcaps_lib.runs.scores import COLUMNS, Metrics, no_scores, read_scores, write_scores
 from srcaps_lib.upscale import upscale
 from srcaps_lib.upscale.tiling import has_finite_reach
 
 # Gives a method's output for one image of a set.
 Method = Callable[[ImageSet, Entry], Tensor]
+_ROW = ["image", "protocol", "metric"]
 
 
 def network_method(model: nn.Module) -> Method:
@@ -27,33 +32,53 @@ def network_method(model: nn.Module) -> Method:
     return enlarge
 
 
+def try_metrics(keys: Iterable[MetricKey]) -> Metrics:
+    """What each does now. One that cannot run says so here, before any training."""
+    found = {}
+    for key in keys:
+        try:
+            found[key] = behaviour.of_metric(key)
+        except WorkbookError:
+            raise
+        except Exception as error:
+            raise SettingsError(
+                f"The metric {key[1]} cannot score a picture under {key[0]}: {type(error).__name__}: {error}. "
+                "If it needs colours, register it with protocols=('rgb',)."
+            ) from error
+    return found
+
+
 def scores_fingerprint(images: ImageSet) -> str:
     """Stored scores are per file name, so names count here as well as content."""
     return digest([images.scale, sorted((entry.name, entry.content) for entry in images.entries)])
 
 
-def score_set(method: Method, images: ImageSet, metrics: dict[str, tuple[str, ...]]) -> pd.DataFrame:
-    """One row per image, protocol and metric. `metrics` names the metrics of each protocol."""
+def score_set(method: Method, images: ImageSet, metrics: Collection[MetricKey]) -> pd.DataFrame:
+    """One row per image, protocol and metric."""
     rows, fingerprint = [], scores_fingerprint(images)
     for entry in images.entries:
         sr, (_, hr) = method(images, entry), images.pair(entry)
-        for protocol, names in metrics.items():
-            values = score(sr, hr, images.scale, protocol, names)
+        for protocol, keys in groupby(metrics, lambda key: key[0]):
+            values = score(sr, hr, images.scale, protocol, [name for _, name in keys])
             rows += [(images.name, fingerprint, entry.name, protocol, *item) for item in values.items()]
-    return pd.DataFrame(rows, columns=runs.SCORE_COLUMNS)
+    return pd.DataFrame(rows, columns=COLUMNS)
 
 
 def stored_scores(
-    folder: Path, load: Callable[[], nn.Module], tests: Iterable[ImageSet], protocols: tuple[str, ...]
+    folder: Path, load: Callable[[], nn.Module], tests: Iterable[ImageSet], metrics: Metrics
 ) -> pd.DataFrame:
-    """The scores in `folder`, after adding those that it lacks. The caller holds its lock."""
-    stored, wanted = runs.read_scores(folder), []
+    """The scores in `folder`, after computing those that are missing, damaged or stale. The caller holds its lock."""
+    stored, wanted = no_scores(), []
+    with suppress(StorageError):
+        stored = read_scores(folder, metrics)
     for images in tests:
-        fingerprint = scores_fingerprint(images)
-        known = set(stored.protocol[stored.fingerprint == fingerprint])
-        if lacking := {protocol: RECORDED[protocol] for protocol in protocols if protocol not in known}:
+        fingerprint, names = scores_fingerprint(images), [entry.name for entry in images.entries]
+        present = set(stored[stored.fingerprint == fingerprint][_ROW].itertuples(index=False, name=None))
+        if lacking := [key for key in metrics if any((name, *key) not in present for name in names)]:
             stored = pd.concat([stored, score_set(network_method(load()), images, lacking)], ignore_index=True)
-            runs.write_scores(folder, stored)
-        rows = stored[(stored.fingerprint == fingerprint) & stored.protocol.isin(protocols)]
-        wanted.append(rows.assign(dataset=images.name))
-    return pd.concat(wanted, ignore_index=True) if wanted else stored[:0]
+            stored = stored.drop_duplicates(["fingerprint", *_ROW], keep="last")
+            write_scores(folder, stored, metrics)
+        in_order = pd.DataFrame([(name, *key) for name, key in product(names, metrics)], columns=_ROW)
+        found = in_order.merge(stored[stored.fingerprint == fingerprint].drop_duplicates(_ROW), "left")
+        wanted.append(found.assign(dataset=images.name)[COLUMNS])
+    return pd.concat(wanted, ignore_index=True)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from srcaps_lib.images import resize
+from srcaps_lib.models import scale_of
 from srcaps_lib.models.layers import Bicubic
 from srcaps_lib.models.network import Network
 
@@ -28,7 +29,7 @@ def overlap(model: nn.Module) -> int:
 @torch.no_grad()
 def side_within(model: nn.Module, memory: float, device: torch.device) -> int:
     """The side of the largest square input whose activations fit in `memory` bytes."""
-    sizes = [12 * (_PROBE_SIDE * model.scale) ** 2]  # type: ignore[operator]  # The UPNet's overlapping patches.
+    sizes = [12 * (_PROBE_SIDE * scale_of(model)) ** 2]  # The UPNet's overlapping patches.
 
     def note_sizes(module: nn.Module, inputs: tuple[Any, ...], output: Any) -> None:
         sizes.extend(tensor.numel() for tensor in (*inputs, output) if isinstance(tensor, Tensor))
@@ -53,7 +54,7 @@ def tiles(
     model: nn.Module, image: Tensor, tile: int, factor: int, device: torch.device
 ) -> Iterator[tuple[slice, slice, Tensor]]:
     """The output's rows, columns and values (3, h, w) for each tile of `image` (3, H, W), enlarged by `factor`."""
-    margin = overlap(model) + Bicubic.reach * (factor != model.scale)
+    margin = overlap(model) + Bicubic.reach * (factor != scale_of(model))
     batch = image[None]
     guides = model.guides(batch) if isinstance(model, Network) else []
     for rows, columns in product(*(_spans(length, tile, margin) for length in image.shape[1:])):
@@ -64,7 +65,7 @@ def tiles(
             for whole in (batch, *guides)
         ]
         output = model(crops[0], crops[1:]) if guides else model(crops[0])
-        if factor != model.scale:
+        if factor != scale_of(model):
             output = resize(output.float(), crops[0].shape[2] * factor, crops[0].shape[3] * factor)
         inner = [slice((start - padded) * factor, (end - padded) * factor) for start, end, padded, _ in (rows, columns)]
         place = [slice(start * factor, end * factor) for start, end, _, _ in (rows, columns)]

@@ -2,23 +2,17 @@
 
 import copy
 from importlib.util import find_spec
-from pathlib import Path
 
 import torch
 from torch import nn
 
 from srcaps_lib.base.errors import SettingsError
-from srcaps_lib.base.files import write_file
 
 
-def require_onnx() -> None:
+def to_onnx(model: nn.Module) -> bytes:
+    """The input `lr` is (1, 3, height, width) in [0, 1], at any size from 2x2. The output `sr` is not clamped."""
     if not all(map(find_spec, ("onnx", "onnxscript"))):
         raise SettingsError("ONNX export needs an extra. Run: pip install onnx onnxscript onnxruntime")
-
-
-def export_onnx(model: nn.Module, path: Path) -> Path:
-    """The input `lr` is (1, 3, height, width) in [0, 1], at any size from 2x2. The output `sr` is not clamped."""
-    require_onnx()
     free = {2: torch.export.Dim("height", min=2), 3: torch.export.Dim("width", min=2)}
     with torch.no_grad():
         program = torch.onnx.export(
@@ -32,5 +26,4 @@ def export_onnx(model: nn.Module, path: Path) -> Path:
     proto = program.model_proto  # type: ignore[union-attr]
     for node in proto.graph.node:
         del node.metadata_props[:]  # Stack traces, with this machine's paths.
-    write_file(path, proto.SerializeToString())
-    return path
+    return proto.SerializeToString()

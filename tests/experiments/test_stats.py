@@ -7,7 +7,7 @@ import pytest
 import scipy.stats
 
 from srcaps_lib.experiments import stats
-from srcaps_lib.experiments.results import SCORE_COLUMNS, Failure, Results
+from srcaps_lib.experiments.results import SCORE_COLUMNS, Failure, Results, trend_of
 from srcaps_lib.report import wording
 
 
@@ -38,22 +38,94 @@ def test_holm_by_hand():
     assert stats.holm([0.6, math.nan, 0.01]) == pytest.approx([1, math.nan, 0.03], nan_ok=True)
 
 
-@pytest.mark.parametrize("arms", [1, 20])
-def test_about_one_study_in_twenty_claims_an_effect_that_is_not_there(arms):
-    random, claims = np.random.default_rng(0), []
-    for _ in range(2000):
-        control, *others = random.normal(0, 1, 3) + random.normal(0, 0.1, (arms + 1, 3))
-        estimates = [stats.estimate(arm - control) for arm in others]
-        adjusted = stats.holm([found.p_value for found in estimates])
-        claims.append(any(stats.verdict(e.mean, p) != "inconclusive" for e, p in zip(estimates, adjusted, strict=True)))
-    assert 0.025 < np.mean(claims) < 0.06
+MARGIN = 0.05
+
+
+def is_false(verdict, truth):
+    return {"better": truth <= 0, "worse": truth >= 0, "equivalent": abs(truth) >= MARGIN}.get(verdict, False)
+
+
+@pytest.mark.parametrize("noise", [0.004, 0.02])
+@pytest.mark.parametrize(
+    "truths", [[0], [MARGIN], [0] * 8, [MARGIN, -MARGIN] * 3, [0, MARGIN], [0, 0, -MARGIN, 0.02, 1, 1]], ids=str
+)
+def test_at_most_one_study_in_twenty_makes_a_false_claim(truths, noise):
+    random, studies, wrong = np.random.default_rng(0), 2000, 0
+    for _ in range(studies):
+        control, *others = random.normal(0, 1, 4) + random.normal(0, noise, (len(truths) + 1, 4))
+        effects = [stats.estimate(arm + truth - control) for arm, truth in zip(others, truths, strict=True)]
+        wrong += any(map(is_false, (found[0] for found in stats.verdicts(effects, MARGIN, True)), truths))
+    assert wrong <= scipy.stats.binom.ppf(0.99, studies, 0.05)
+
+
+@pytest.mark.parametrize("truth", [(0, 0, 0), (0.3, 0.3, 0.3), (0.3, 0.2, 0), (MARGIN, 0, 0)], ids=str)
+def test_at_most_one_study_in_twenty_claims_a_false_trend(truth):
+    holds = {
+        "unclear": True,
+        "holds": min(truth) > 0,
+        "fades": truth[-1] < truth[0],
+        "stays negligible": max(truth) < MARGIN,
+    }
+    random, wrong = np.random.default_rng(1), 0
+    for _ in range(1000):
+        control, *arms = random.normal(0, 0.015, (4, 3, 4))
+        differences = [arm - control + np.array(truth)[:, None] for arm in arms]
+        found = (
+            stats.trend(list(map(stats.estimate, d)), stats.estimate(d[-1] - d[0]), MARGIN, 3) for d in differences
+        )
+        wrong += not all(holds.get(kind) for kind in found)
+    assert wrong <= 50
+
+
+@pytest.mark.parametrize(
+    ("means", "trend"),
+    [
+        ((0.3, 0.3), "holds"),
+        ((-0.3, -0.1), "fades"),
+        ((0.3, 0), "fades"),
+        ((0, -0.3), "grows"),
+        ((0.3, 0.1, -0.2), "changes sign"),
+        ((0.01, -0.01), "stays negligible"),
+        ((0.3, 0, 0.3), "unclear"),
+    ],
+)
+def test_trends(means, trend):
+    noise = np.random.default_rng(0).normal(0, 0.004, (len(means), 5, 1))
+    groups = [
+        results_of({"control": np.zeros((5, 1)), "a": mean + n - n.mean()})
+        for mean, n in zip(means, noise, strict=True)
+    ]
+    assert trend_of("a", groups) == trend
+
+
+def test_equivalence_is_two_one_sided_tests():
+    arm = np.array([[0.01], [0.03], [-0.01], [0.02]])
+    row = results_of({"control": np.zeros((4, 1)), "a": arm}).effects.iloc[0]
+    sides = (
+        scipy.stats.ttest_1samp(arm[:, 0], end, alternative=way) for end, way in ((-0.05, "greater"), (0.05, "less"))
+    )
+    assert row.verdict == "equivalent" and row.equivalence_p_value == pytest.approx(max(side.pvalue for side in sides))
+    assert results_of({"control": np.zeros((4, 1)), "a": arm}, margin=0.02).effects.verdict.item() == "inconclusive"
+    assert results_of({"control": np.zeros((4, 1)), "a": arm}, "ssim").effects.verdict.item() == "inconclusive"
+
+
+@pytest.mark.parametrize("mean", [0, 0.08])
+def test_the_estimated_seeds_settle_about_four_studies_in_five(mean):
+    results = results_of({"control": np.zeros((3, 1)), "a": mean + np.array([[-0.1], [0], [0.1]])})
+    needed, random = int(results.effects.seeds_needed.item()), np.random.default_rng(0)
+    found = [stats.verdicts([stats.estimate(random.normal(mean, 0.1, needed))], MARGIN, True)[0][0] for _ in range(600)]
+    assert 0.75 < 1 - found.count("inconclusive") / 600 < 0.9
+    assert f"about {needed} seeds" in " ".join(wording.evidence(results))
 
 
 def test_verdicts_use_adjusted_p_values_and_the_metrics_direction():
     control, shift = np.zeros((3, 1)), np.array([[0.7], [1], [1.3]])  # p = 0.029
     assert list(results_of({"control": control, "a": shift}).effects.verdict) == ["better"]
     assert list(results_of({"control": control, "a": shift}, "flip").effects.verdict) == ["worse"]
-    assert list(results_of({"control": control, "a": shift, "b": control}).effects.verdict) == ["inconclusive"] * 2
+    assert list(results_of({"control": control, "a": shift, "b": control}).effects.verdict) == [
+        "inconclusive",
+        "equivalent",
+    ]
 
 
 def test_one_seed_claims_nothing():

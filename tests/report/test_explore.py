@@ -15,7 +15,7 @@ from tests.helpers import picture, save, tensor, tiny_model, train_one, wait_for
 
 def test_every_control_changes_its_picture(tiny):
     train_one(tiny())
-    bench = widgets.Bench(tiny())
+    bench = widgets.Bench(test_data="test")
     bench.side.value = 24
     bench.methods.value = bench.methods.options
     assert len(bench.methods.value) == 3
@@ -45,7 +45,7 @@ def test_a_part_of_an_image_shows_the_insides_of_the_whole():
 
 
 def test_uploads(tiny):
-    bench = widgets.Bench(tiny())
+    bench = widgets.Bench(test_data="test")
     panel = widgets.zoom_panel(bench)
 
     def upload(name, content):

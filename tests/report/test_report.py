@@ -1,4 +1,5 @@
 import csv
+import re
 import shlex
 import shutil
 from pathlib import Path
@@ -7,30 +8,24 @@ import pandas as pd
 import pytest
 from papermill.cli import _resolve_type
 
+from srcaps_lib import ablate, analyse, enlarge, evaluate
 from srcaps_lib.base import files
 from srcaps_lib.base.errors import DataError, SettingsError
 from srcaps_lib.config import load_settings
 from srcaps_lib.experiments.analysis import read_groups
-from srcaps_lib.experiments.designs import plan_ablation, run_study
 from srcaps_lib.experiments.evaluation import arm_names, compare_methods
 from srcaps_lib.losses import LOSSES
-from srcaps_lib.report import Report, views
+from srcaps_lib.report import Report, figures, wording
 from srcaps_lib.report.exports import to_latex, to_markdown
 from srcaps_lib.report.privacy import public_path, public_text
 from srcaps_lib.report.repeat import repeat_command
-from tests.helpers import picture, save, train_one, write_pictures
-
-VIEWS = (
-    "verdict score_table effects learning_curves adaptive_parameters crops flip_maps wipe all_scores orientation costs"
-)
+from srcaps_lib.report.views import answers, learning
+from srcaps_lib.runs.shelf import all_runs
+from tests.helpers import picture, report_of, results_of, save, train_one, write_pictures
 
 
 def full_report(settings):
-    study = plan_ablation(settings)
-    results, report = run_study(study), Report("ablation", study.question, settings, study.identity)
-    for view in VIEWS.split():
-        report.add(getattr(views, view)(results))
-    return report.save(results)
+    return report_of(settings).save_report()
 
 
 def test_names_stay_text_and_paths_stay_private(tiny, tmp_path, monkeypatch):
@@ -45,7 +40,7 @@ def test_names_stay_text_and_paths_stay_private(tiny, tmp_path, monkeypatch):
         assert "alice" not in saved.read_text() and str(tmp_path) not in saved.read_text()
     with (path.parent / "scores.csv").open() as file:
         header, first, *_ = csv.reader(file)
-    assert header == ["arm", "seed", "dataset", "image", "protocol", "metric", "value"]
+    assert header == ["arm", "seed", "dataset", "image", "protocol", "metric", "value", "condition"]
     assert first[2].startswith("'=") and first[3].startswith("'@")
 
 
@@ -66,7 +61,7 @@ def test_a_report_names_a_damaged_file_of_a_finished_run(tiny, name):
     page = full_report(settings).read_text()
     assert "damaged" in page and ("checkpoint" if name == "last.ckpt" else name) in page
     groups, notes = read_groups(settings)
-    assert views.learning_curves(groups[0]) and bool(notes) == name.endswith((".csv", ".json"))
+    assert learning.learning_curves(groups[0]) and bool(notes) == name.endswith((".csv", ".json"))
 
 
 def test_user_names_stay_out_of_labels_and_messages():
@@ -94,7 +89,15 @@ def test_latex_and_markdown_escape_text():
 
 def test_the_command_repeats_the_settings(tiny):
     settings = tiny(
-        loss="l1+0.1*ssim,l2", name="0001", optimizer_options={"eps": 1e-6}, compile=False, test_data="my $set"
+        loss="l1+0.1*ssim,l2",
+        name="0001",
+        optimizer_options={"eps": 1e-6},
+        compile=False,
+        test_data="my $set",
+        ema="none,0.9",
+        across="train_data=a,b c",
+        arms={"a b": {"learning_rate": 1e-5, "loss": "l2"}},
+        reduction=4,
     )
     words = shlex.split(repeat_command("ablation", settings))[3:]
     values = {
@@ -105,7 +108,8 @@ def test_the_command_repeats_the_settings(tiny):
 
 def test_other_settings_get_another_report_name(tiny):
     folders = [
-        Report("ablation", "", tiny(**change)).folder for change in ({}, {"steps": 9}, {"seeds": 5}, {"loss": "l2"})
+        Report("ablation", "", "", tiny(**change), {}, []).folder
+        for change in ({}, {"steps": 9}, {"seeds": 5}, {"loss": "l2"})
     ]
     assert len(set(folders)) == 4
 
@@ -124,12 +128,103 @@ def test_the_report_in_a_browser(tiny, page):
         act()
         pictures.append(page.locator(".frame").screenshot())
     assert len(set(pictures)) == 3
+    page.goto((path.parents[1] / "index.html").as_uri())
+    page.go_back()
+    assert page.evaluate(WIPE_AGREES)
+
+
+WIPE_AGREES = """[...document.querySelectorAll('.wipe')].every(wipe =>
+  [...wipe.querySelectorAll('select')].every((menu, side) =>
+    menu.selectedOptions[0].dataset.image == wipe.querySelector(side ? 'img.right' : 'img.left').src)
+  && getComputedStyle(wipe).getPropertyValue('--at').trim() == wipe.querySelector('input').value + '%')"""
+
+
+def test_a_tuned_report_across_conditions_on_a_phone(brief, page):
+    arms = {"a long name " * 5: {"routing_iterations": 1}}
+    page.goto(ablate(**brief, arms=arms, tune="learning_rate", across="steps=2,4").save_report().as_uri())
+    assert page.locator("h2").all_inner_texts()[:5] == ["Verdict", "Scores", "Effects", "Across conditions", "Tuning"]
+    assert "Under steps=4" in page.inner_text(".headline") and "rate tuned" in page.inner_text(".headline")
+    limits = page.inner_text("section:has(h2:text('Limits'))")
+    assert all(text in limits for text in ("100,000 steps", "rate tuned", "2 seeds", "2 images", "author supplied"))
     page.set_viewport_size({"width": 360, "height": 700})
+    page.evaluate("document.querySelectorAll('details').forEach(part => part.open = true)")
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    assert page.evaluate("[...document.querySelectorAll('.scroll')].every(box => box.scrollWidth <= box.clientWidth)")
+
+
+def test_each_control_gets_its_own_plot_and_is_named(tiny):
+    results = results_of(tiny(model="srcaps,edsr", loss="l1,l2", steps=1), "baselines")
+    assert answers.effects(results).body.count("<img") == 2
+    assert figures.forest(results, ["edsr l2"], "").axes[0].get_xlabel() == "Difference from srcaps l2 (dB)"
+    assert list(wording.primary_table(results).Against) == ["", "", "srcaps l1", "srcaps l1", "srcaps l2"]
+    assert "against srcaps l2" in answers.all_scores(results).body
+
+
+@pytest.mark.parametrize("has_list", [True, False])
+def test_a_reused_name_holds_one_report_and_loses_nothing_of_the_users(brief, has_list):
+    save("photo.png", picture(8, 8))
+    folder = evaluate(name="x", test_data="test", methods="bicubic", save_images=has_list).save_report().parent
+    if not has_list:  # As an earlier release left it.
+        files.write_json(folder / "about.json", {"title": "", "finding": "", "date": ""})
+    (folder / "notes.txt").write_text("mine")
+    enlarge(name="x", source="photo.png").save_report()
+    assert {path.name for path in folder.rglob("*.*")} == {"report.html", "about.json", "notes.txt"}
+    (folder / "summary.md").write_text("mine too")
+    evaluate(name="x", test_data="test", methods="bicubic").save_report()
+    assert (folder / "summary-yours.md").read_text() == "mine too" and "bicubic" in (folder / "summary.md").read_text()
+
+
+def test_the_index_says_what_each_page_says(small_data):
+    save("photo.png", picture(8, 8))
+    for report in (evaluate(test_data="test", protocols="y"), enlarge(source="photo.png"), analyse()):
+        page = report.save_report()
+        assert report.finding in page.read_text() and report.finding in (page.parents[1] / "index.html").read_text()
+
+
+def test_saved_test_images_score_as_their_method_does(small_data):
+    first = evaluate(test_data="test", protocols="y", save_images=True)
+    again = evaluate(test_data="test", protocols="y", methods=first.save_report().parent / "images/pretrained")
+    assert list(again.scores.value) == pytest.approx(list(first.scores.query("arm == 'pretrained'").value), nan_ok=True)
+
+
+def test_a_command_says_what_must_be_filled_in(brief, tmp_path, monkeypatch):
+    write_pictures(tmp_path / "alice/set", 4, seed=7)
+    monkeypatch.setitem(LOSSES, "mine", lambda sr, hr: (sr - hr).square().mean())
+    arms = {"more": {"train_data": str(tmp_path / "alice/set")}}
+    page = ablate(**brief | {"precision": "auto"}, loss="mine", arms=arms, steps=1).save_report().read_text()
+    assert "alice" not in page and "Fill in each path/to/" in page and "own loss mine" in page
+    assert re.search("-p precision (bf16|float32)", page)
+
+
+def test_analysis_labels_by_settings_and_takes_the_chosen_runs(brief):
+    ablate(**brief, steps=9, seeds=1, optimizer="Muon,Adam", routing_iterations="3,1")
+    ablate(**brief, seeds=1)
+    (group,) = (report := analyse()).groups
+    assert set(group.arms) == {
+        "bicubic",
+        "srcaps l1",
+        "srcaps l1 routing_iterations=1",
+        "srcaps l1 optimizer=Adam optimizer_options={}",
+    }
+    assert "2 smoke trials" in str(report) and len(analyse(runs="all").groups) == 2
+    assert len(analyse(runs="optimizer=muon,steps=8,steps=9").runs) == 4
+    assert len(analyse(runs="*sobel*").runs) == 1
+
+
+def test_an_analysis_of_200_runs_can_be_mailed(tiny):
+    source = train_one(tiny(steps=50, validations=8)).folder
+    for number in range(199):
+        folder = Path(shutil.copytree(source, f"outputs/runs/copy-{number}/seed-0"))
+        config = files.read_json(folder / "config.json")
+        config["recipe"]["budget"] |= {"learning_rate": 1 / (number + 2), "batch_size": max(number // 5, 30)}
+        files.write_json(folder / "config.json", config)
+    report = analyse(metrics="psnr")
+    assert len(report.runs) == len(all_runs(Path("outputs"))) == 200
+    assert report.save_report().stat().st_size < 7_000_000  # The notebook adds its two demonstrations.
 
 
 def test_analysis_never_pools_budgets_or_data(tiny):
-    planned = run_study(plan_ablation(tiny()))
+    planned = results_of(tiny())
     train_one(tiny(steps=3))
     write_pictures("other/test", 1, seed=8)
     run = train_one(tiny(test_data="other/test"))
@@ -146,17 +241,17 @@ def test_analysis_never_pools_budgets_or_data(tiny):
 def test_analysis_without_a_control_or_a_protocol(tiny):
     train_one(tiny(loss="l2"))
     (group,), _ = read_groups(tiny())
-    assert group.controls == {} and "srcaps l2" in views.leaderboard(group).body
+    assert group.controls == {} and "srcaps l2" in answers.leaderboard(group).body
     groups, (note,) = read_groups(tiny(protocols="rgb"))
-    assert groups == [] and "no rgb scores" in note
+    assert groups == [] and "lacks current rgb/psnr" in note
 
 
 def test_a_lone_run_supports_no_verdict(tiny):
-    results = run_study(plan_ablation(tiny()))
+    results = results_of(tiny())
     (control, _), (arm, _) = results.runs.values()
     shutil.copytree(arm.folder, arm.folder.with_name("seed-0-copy"))
     lone = compare_methods(tiny(methods=[control.folder, arm.folder.parent]))
-    assert lone.effects.p_value.isna().all() and "training variation is unmeasured" in views.score_table(lone).body
+    assert lone.effects.p_value.isna().all() and "training variation is unmeasured" in answers.score_table(lone).body
     assert lone.effects.difference.iloc[0] == pytest.approx(lone.summary["mean"][1] - lone.summary["mean"][0])
     paired = compare_methods(tiny(methods=[control.folder.parent, arm.folder.parent]))
     assert paired.effects.p_value.iloc[0] == pytest.approx(results.effects.p_value.iloc[0])

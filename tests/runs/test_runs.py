@@ -4,43 +4,39 @@ import os
 import resource
 import shutil
 import signal
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 import torch
 
 from srcaps_lib.base.errors import StorageError, TrainingError, WriteError
-from srcaps_lib.experiments.designs import plan_ablation, plan_training, run_study
-from srcaps_lib.experiments.study import complete
+from srcaps_lib.experiments.analysis import read_groups
 from srcaps_lib.losses import LOSSES
-from srcaps_lib.runs import Run, read_scores, write_scores
+from srcaps_lib.runs import Run
+from srcaps_lib.runs.scores import read_scores, write_scores
+from srcaps_lib.runs.shelf import all_runs
+from srcaps_lib.training.completion import complete
 from srcaps_lib.upscale import load_model, upscale
-from tests.helpers import FIXTURES, ROOT, outcome, picture, tensor, train_one
-
-
-def start(settings, *death):
-    command = [sys.executable, "-m", "tests.killable", settings.model_dump_json(), *map(str, death)]
-    return subprocess.Popen(command, env=os.environ | {"PYTHONPATH": str(ROOT)})
-
-
-def interrupt(settings, at_step):
-    def observe(step, history):
-        if step == at_step:
-            raise KeyboardInterrupt
-
-    (job,) = plan_training(settings).jobs.values()
-    with pytest.raises(KeyboardInterrupt):
-        complete(job, observe)
-    return job.run
+from tests.helpers import (
+    FIXTURES,
+    interrupt,
+    one_job,
+    only,
+    outcome,
+    picture,
+    report_of,
+    results_of,
+    start,
+    tensor,
+    train_one,
+)
 
 
 def test_killed_twice_across_rate_decays_and_once_while_saving(tiny):
     # Every step is saved, so the kills also fall between two rows of the history.
-    settings = tiny(loss="adaptive", steps=120, schedule="halving", checkpoint_seconds=1e-9)
+    settings = tiny(loss="adaptive", steps=120, schedule="halving", loss_learning_rate=0.03, checkpoint_seconds=1e-9)
     assert start(settings, "step", 20).wait() == -signal.SIGKILL
-    (run,) = Run.all_in(settings.outputs)
+    (run,) = all_runs(settings.outputs)
     learned = run.load_checkpoint()["objective"]
     assert all(learned[f"loss.learned.adaptive.latent_{name}"].abs().mean() > 0.1 for name in ("alpha", "scale"))
     assert start(settings, "save", 45).wait() == -signal.SIGKILL
@@ -55,7 +51,16 @@ def test_killed_twice_across_rate_decays_and_once_while_saving(tiny):
 
 
 @pytest.mark.parametrize(
-    "changes", [{"precision": "bf16"}, {"optimizer": "Muon"}, {"compile": True}, {"model": "wdsr"}], ids=str
+    "changes",
+    [
+        {"precision": "bf16"},
+        {"optimizer": "Adam"},
+        {"ema": 0.9, "gradient_clip": 0.01, "schedule": "cosine"},
+        {"degradation": "noise=0..9+jpeg=50"},
+        {"compile": True},
+        {"model": "wdsr"},
+    ],
+    ids=str,
 )
 def test_resuming_is_exact_on_every_path(tiny, changes):
     interrupt(tiny(**changes), 6)
@@ -73,7 +78,7 @@ def test_two_jobs_share_a_control(tiny):
 def test_a_full_disk_keeps_the_last_checkpoint(tiny):
     run = interrupt(tiny(), 5)
     good, limits = (run.folder / "last.ckpt").read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
-    (job,) = plan_training(tiny()).jobs.values()
+    job = one_job(tiny())
     resource.setrlimit(resource.RLIMIT_FSIZE, (len(good) // 2, limits[1]))
     try:
         with pytest.raises(StorageError, match=r"Cannot write .*last\.ckpt"):
@@ -113,7 +118,7 @@ def test_damaged_weights_are_named(tiny):
 def test_training_again_drops_the_old_scores(tiny):
     run = train_one(tiny())
     before = read_scores(run.folder)
-    write_scores(run.folder, before.assign(value=0.0))
+    write_scores(run.folder, before.assign(value=0.0), one_job(tiny()).metrics)
     for name in ("done.json", "last.ckpt"):
         (run.folder / name).unlink()
     assert read_scores(train_one(tiny()).folder).equals(before)
@@ -121,12 +126,12 @@ def test_training_again_drops_the_old_scores(tiny):
 
 def test_a_missing_file_costs_only_its_run(tiny):
     (train_one(tiny()).folder / "provenance.json").unlink()
-    (failure,) = run_study(plan_ablation(tiny())).failures
+    (failure,) = results_of(tiny()).failures
     assert (failure.arm, failure.seed) == ("control", 0) and "provenance.json" in failure.reason
 
 
 def test_a_failed_write_under_ddp_stops_the_study(tiny):
-    (job,) = plan_training(tiny(devices=2)).jobs.values()
+    job = one_job(tiny(devices=2))
     (job.run.folder / "provenance.json").mkdir(parents=True)
     with pytest.raises(WriteError, match=r"Cannot write .*provenance\.json"):
         train_one(tiny(devices=2))
@@ -152,10 +157,10 @@ def test_someone_elses_run_executes_nothing(tiny):
 
 def test_a_newer_format_is_refused_by_name(tiny):
     run = train_one(tiny())
-    (run.folder / "config.json").write_text('{"format": 2}')
-    with pytest.raises(StorageError, match="seed-0 is in format 2"):
+    (run.folder / "config.json").write_text('{"format": 3}')
+    with pytest.raises(StorageError, match="seed-0 is in format 3"):
         load_model(run.folder)
-    with pytest.raises(TrainingError, match="format 2"):
+    with pytest.raises(TrainingError, match="format 3"):
         train_one(tiny())
 
 
@@ -174,12 +179,83 @@ def test_a_nan_loss_names_its_step_and_costs_no_other_arm(tiny, monkeypatch):
     monkeypatch.setitem(LOSSES, "unstable", lambda sr, hr: (sr - hr).abs().mean() / (len(sr) < 4 or next(calls) < 62))
     monkeypatch.setitem(LOSSES, "broken", lambda sr, hr: (sr - hr).mean() * (1 // (len(sr) < 4)))
     settings = tiny(loss="unstable,broken,l2", steps=120, seeds=1)
-    results = run_study(plan_ablation(settings))
+    report = report_of(settings)
+    (results,) = report.groups
     assert list(results.effects.verdict) == ["failed", "failed", "inconclusive"]
     checkpoint = results.runs["unstable"][0].load_checkpoint()
     assert checkpoint["step"] == 60 and all(value.isfinite().all() for value in checkpoint["objective"].values())
     with pytest.raises(
-        TrainingError, match=r"(?s)unstable, seed 0: .*NaN.* step 62.*broken, seed 0: ZeroDivisionError"
+        TrainingError, match=r"(?s)unstable, seed 0, failed: .*NaN.* step 62.*broken, seed 0, failed: ZeroDivisionError"
     ):
-        results.raise_for_failures()
-    assert run_study(plan_ablation(settings)).failures == results.failures
+        report.raise_for_failures()
+    assert results_of(settings).failures == results.failures
+
+
+@pytest.mark.parametrize(("optimizer", "psnr"), [("Adam", 28.0342), ("Muon", 29.1414)])
+def test_an_unfinished_format_1_run_resumes(tiny, optimizer, psnr):
+    """`psnr` is where the release that began the run ends it."""
+    shutil.copytree(FIXTURES / "format-1-unfinished", "outputs", dirs_exist_ok=True)
+    before = all_runs(Path("outputs").resolve())
+    options = {"momentum": 0.95} if optimizer == "Muon" else {}
+    run = train_one(
+        tiny(features=4, blocks=1, patch_size=12, learning_rate=3e-3, optimizer=optimizer, optimizer_options=options)
+    )
+    assert run in before and "resumed at step 4" in (run.folder / "train.log").read_text()
+    assert run.history.validation_psnr.iloc[-1] == pytest.approx(psnr, abs=0.01)
+
+
+FORMAT_1 = {"features": 4, "blocks": 1, "patch_size": 12, "learning_rate": 3e-3, "optimizer": "Adam"}
+FORMAT_1 |= {"loss": "adaptive", "loss_learning_rate": 0.03}
+
+
+@pytest.fixture
+def old_run(book):
+    return Run(Path(shutil.copytree(FIXTURES / "format-1-run", book / "outputs/runs/srcaps-adaptive-old/seed-0")))
+
+
+def test_a_format_1_run_keeps_its_scores_and_they_are_todays(tiny, old_run):
+    stored = outcome(old_run)
+    assert train_one(tiny(**FORMAT_1)) == old_run and outcome(old_run) == stored
+    scores = read_scores(old_run.folder)
+    (old_run.folder / "scores.csv").unlink()
+    assert list(read_scores(train_one(tiny(**FORMAT_1)).folder).value) == pytest.approx(list(scores.value), abs=2e-3)
+
+
+def test_a_format_1_run_is_not_reused_once_the_library_is_edited(tiny, old_run, monkeypatch):
+    monkeypatch.setattr("srcaps_lib.losses.adaptive._LEAST_SCALE", 0.5)
+    assert one_job(tiny(**FORMAT_1)).run != old_run and load_model(old_run.folder).scale == 4
+
+
+@pytest.mark.parametrize(
+    ("cut", "is_old"), [*itertools.product(["in a number", "after a line"], [False, True]), ("one digit", False)]
+)
+def test_damaged_scores_are_never_read(tiny, request, cut, is_old):
+    settings = tiny(**FORMAT_1)
+    path = (request.getfixturevalue("old_run") if is_old else train_one(settings)).folder / "scores.csv"
+    right, content = report_of(settings, "train").scores, path.read_bytes()
+    at = content.index(b"1.png,y,psnr,") + len("1.png,y,psnr,")
+    damaged = {"in a number": content[: at + 1], "after a line": content[: content.rindex(b"\n", 0, at) + 1]}
+    path.write_bytes(damaged.get(cut, content[:at] + b"9" + content[at + 1 :]))
+    groups, notes = read_groups(settings)
+    assert groups == [] and "scores.csv" in notes[0]
+    assert list(report_of(settings, "train").scores.value) == pytest.approx(list(right.value), abs=2e-3)
+
+
+@pytest.mark.parametrize("is_old", [False, True])
+@pytest.mark.parametrize("kept", [-5, "lines"])
+def test_a_cut_history_is_named_and_can_be_written_again(tiny, request, is_old, kept):
+    run = request.getfixturevalue("old_run") if is_old else train_one(tiny(**FORMAT_1))
+    whole = (run.folder / "history.csv").read_bytes()
+    (run.folder / "history.csv").write_bytes(b"".join(whole.splitlines(True)[:4]) if kept == "lines" else whole[:kept])
+    with pytest.raises(TrainingError, match=r"history\.csv is missing or damaged"):
+        train_one(tiny(**FORMAT_1))
+    (run.folder / "done.json").unlink()
+    assert outcome(train_one(tiny(**FORMAT_1)))["history.csv"] == whole
+
+
+def test_a_copied_seed_is_not_a_second_one(tiny):
+    run = train_one(tiny())
+    shutil.copytree(run.folder, run.folder.with_name("seed-1"))
+    results = results_of(tiny())
+    assert list(results.effects.verdict) == ["inconclusive"] and results.effects.p_value.isna().all()
+    assert "seed-1/config.json is that of seed 0" in only(results.failures).reason

@@ -2,10 +2,9 @@ import pytest
 import torch
 
 from srcaps_lib.data.patches import Patches
-from srcaps_lib.experiments.designs import plan_training
 from srcaps_lib.training.stepper import Stepper, make_fabric
 from srcaps_lib.upscale import upscale
-from tests.helpers import picture, tensor, tiny_model, train_one
+from tests.helpers import one_job, picture, results_of, tensor, tiny_model, train_one
 
 pytestmark = pytest.mark.gpu
 
@@ -21,11 +20,11 @@ def test_training_follows_the_cpu(tiny, precision, compiled):
 
 @pytest.mark.parametrize("loss", ["l1", "adaptive", "three_ssim", "ms_ssim"])
 def test_a_step_never_waits_for_the_device(tiny, loss):
-    (job,) = plan_training(tiny(loss=loss, device="cuda", precision="bf16")).jobs.values()
+    job = one_job(tiny(loss=loss, device="cuda", precision="bf16"))
     fabric = make_fabric(torch.device("cuda:0"), "bf16")
     stepper, patches = Stepper(job.recipe, 0, fabric), Patches(job.data.train, 24, 4, 0, fabric.device)
     assert patches.pixels.is_cuda
-    assert stepper.compile(*patches.batch(0)) is None
+    stepper.compile(*patches.batch(0))
     for step in range(3):  # CUDA graphs are recorded in the first steps.
         stepper.step(step, *patches.batch(step))
     torch.cuda.set_sync_debug_mode("error")
@@ -33,9 +32,16 @@ def test_a_step_never_waits_for_the_device(tiny, loss):
         terms = stepper.step(3, *patches.batch(3))
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert terms.isfinite().all()
+    assert terms.isfinite().all() and stepper.compile_failure is None
 
 
 def test_upscaling_equals_the_cpus():
     model, image = tiny_model(shake=0.03, variant="coordconv+partial_conv"), tensor(picture())
     torch.testing.assert_close(upscale(model, image), upscale(model.cuda(), image, tile=20), atol=1e-4, rtol=0)
+
+
+def test_workers_share_a_gpu(tiny):
+    results = results_of(
+        tiny(device="cuda", precision="auto", workers=2, ema=0.9, gradient_clip=1, degradation="jpeg=50")
+    )
+    assert results.failures == [] and "CPU" not in results.runs["control"][0].provenance["device"]

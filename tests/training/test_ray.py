@@ -11,11 +11,19 @@ import pytest
 import yaml
 
 from srcaps_lib.base.errors import DataError, SettingsError, StorageError
-from srcaps_lib.experiments.designs import plan_ablation, run_study
 from srcaps_lib.experiments.search import Trials, plan_search
 from srcaps_lib.losses import LOSSES
 from srcaps_lib.training import cluster
-from tests.helpers import PAPERMILL, lock_holder, only, papermill, parameter_words, report_folder, wait_for
+from tests.helpers import (
+    PAPERMILL,
+    lock_holder,
+    only,
+    papermill,
+    parameter_words,
+    report_folder,
+    results_of,
+    wait_for,
+)
 
 SEARCH = {"objective": "psnr", "protocols": "y"}
 
@@ -27,8 +35,8 @@ def logs_with(text, pattern):
 def test_without_ray_the_error_gives_the_command(tiny, monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
     with pytest.raises(SettingsError, match=r'pip install "ray\[tune\]"'):
-        run_study(plan_ablation(tiny(workers=2)))
-    assert run_study(plan_ablation(tiny(seeds=1))).failures == []
+        results_of(tiny(ray_address="127.0.0.1:1"))
+    assert results_of(tiny(seeds=1)).failures == []
 
 
 @pytest.mark.parametrize(
@@ -95,17 +103,17 @@ def test_a_killed_search_resumes_stops_trials_early_and_its_winner_trains(small_
 
 
 @pytest.mark.ray
-def test_local_workers_get_registered_losses_and_ray_stops_afterwards(tiny, monkeypatch):
+def test_rays_workers_get_registered_losses_and_ray_stops_afterwards(tiny, monkeypatch):
     import ray
 
     monkeypatch.setitem(LOSSES, "cubic", lambda sr, hr: (sr - hr).abs().pow(3).mean())
     home = os.environ["HOME"]
     with cluster.connected(tiny(workers=2)):
-        spread = run_study(plan_ablation(tiny(loss="cubic", workers=2)))
+        spread = results_of(tiny(loss="cubic", workers=2, ray_address="auto"))
         assert ray.is_initialized()  # The study did not start this Ray, so it leaves it running.
         listening = {found.laddr.ip for found in psutil.net_connections() if found.status == psutil.CONN_LISTEN}
         assert listening and listening <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
-    assert spread.scores.equals(run_study(plan_ablation(tiny(loss="cubic", output_dir="serial"))).scores)
+    assert spread.scores.equals(results_of(tiny(loss="cubic", output_dir="serial")).scores)
     assert not ray.is_initialized() and os.environ["HOME"] == home
 
 
@@ -132,11 +140,9 @@ def test_two_nodes_give_the_serial_scores_although_a_worker_dies(tiny, two_nodes
 
     with ThreadPoolExecutor() as pool:
         killed = pool.submit(kill_a_worker)
-        spread = run_study(plan_ablation(settings))
+        spread = results_of(settings)
     assert "resumed at step" in killed.result().read_text()
-    assert spread.scores.equals(
-        run_study(plan_ablation(settings.changed(ray_address=None, output_dir="serial"))).scores
-    )
+    assert spread.scores.equals(results_of(settings.changed(ray_address=None, output_dir="serial")).scores)
     assert two_nodes.remaining_processes_alive()
 
     with cluster.connected(settings), pytest.raises(StorageError, match="does not share"):

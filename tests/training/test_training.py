@@ -2,26 +2,40 @@ import json
 import math
 import os
 import shutil
-import sys
 import zipfile
 from pathlib import Path
-from types import ModuleType
 
 import pytest
 import torch
 
 from srcaps_lib.base.errors import SettingsError
-from srcaps_lib.experiments import study as study_module
-from srcaps_lib.experiments.designs import plan_ablation, plan_baselines, plan_training, run_study
+from srcaps_lib.base.files import digest
+from srcaps_lib.config import load_settings
+from srcaps_lib.experiments import planning
 from srcaps_lib.experiments.evaluation import compare_methods
 from srcaps_lib.losses import LOSSES
 from srcaps_lib.models import MODELS, VARIANTS
-from srcaps_lib.optimizers import rate_factor
-from srcaps_lib.runs import read_scores
-from srcaps_lib.runs.definitions import fingerprint
+from srcaps_lib.optimizers import SCHEDULES, KernelMuon
 from srcaps_lib.runs.recipe import TRAINING_VERSION
+from srcaps_lib.runs.scores import read_scores
+from srcaps_lib.training import completion
 from srcaps_lib.training.loop import checkpoint_interval
-from tests.helpers import picture, save, train_one, write_pictures
+from srcaps_lib.training.stepper import Stepper, make_fabric
+from tests.helpers import (
+    FIXTURES,
+    first_jobs,
+    interrupt,
+    one_job,
+    only,
+    outcome,
+    picture,
+    results_of,
+    save,
+    train_one,
+    write_pictures,
+)
+
+CPU = torch.device("cpu")
 
 
 def weights_of(run):
@@ -30,7 +44,9 @@ def weights_of(run):
 
 def test_the_maths_has_not_changed(tiny):
     """If this fails on purpose, raise TRAINING_VERSION, so that old runs are not reused."""
-    history = train_one(tiny(loss="sobel_l1+adaptive+three_ssim", learning_rate=3e-3)).history
+    history = train_one(
+        tiny(loss="sobel_l1+adaptive+three_ssim", learning_rate=3e-3, loss_learning_rate=0.03, optimizer="Adam")
+    ).history
     assert (TRAINING_VERSION, history.loss.iloc[-1]) == (1, pytest.approx(1.50267, abs=2e-4))
     assert history.loss.iloc[-1] == pytest.approx(history.filter(regex="^loss_").iloc[-1].sum())
 
@@ -41,39 +57,39 @@ def test_training_improves_on_its_start(tiny):
     curve = run.history.validation_psnr.dropna()
     assert curve.iloc[-1] > curve.iloc[0] + 0.05
     names = "config.json provenance.json history.csv train.log last.ckpt weights.safetensors scores.csv done.json"
-    assert {path.name for path in run.folder.glob("[!.]*")} == set(names.split())
+    assert {path.name for path in run.folder.glob("[!.]*")} == {*names.split(), "scores.json"}
 
 
 def test_every_loss_and_variant_ends_differently_from_the_control(tiny):
     losses = [name for name in LOSSES if name != "l1"]
-    results = run_study(plan_ablation(tiny(loss=losses, variant=list(VARIANTS), seeds=1)))
+    results = results_of(tiny(loss=losses, variant=list(VARIANTS), seeds=1))
     starts = results.history[results.history.step == 0].set_index("arm").validation_psnr.drop("interpolation_skip")
     assert starts.max() - starts.min() < 1e-3
-    assert len(results.effects) == 20 and results.effects["mean"].nunique() == 20
+    assert len(results.effects) == 23 and results.effects["mean"].nunique() == 23
     assert (results.effects.difference != 0).all()
 
 
 def test_every_model_trains_with_every_precision(tiny):
     for precision in ("float32", "bf16"):
-        results = run_study(plan_baselines(tiny(loss="l1", seeds=1, steps=2, precision=precision)))
+        results = results_of(tiny(loss="l1", seeds=1, steps=2, precision=precision), "baselines")
         assert results.failures == [] and len(results.runs) == len(MODELS)
 
 
 def test_runs_are_reused_and_new_test_data_is_only_scored(tiny, monkeypatch):
-    first = run_study(plan_ablation(tiny()))
-    monkeypatch.setattr(study_module, "train", lambda *arguments: pytest.fail("trained again"))
-    assert run_study(plan_ablation(tiny())).scores.equals(first.scores)
+    first = results_of(tiny())
+    monkeypatch.setattr(completion, "train", lambda *arguments: pytest.fail("trained again"))
+    assert results_of(tiny()).scores.equals(first.scores)
     write_pictures("more", 1, seed=9)
     os.rename("train", "renamed")
-    more = run_study(plan_ablation(tiny(test_data="more,test", train_data="renamed")))
+    more = results_of(tiny(test_data="more,test", train_data="renamed"))
     assert set(more.scores.dataset) == {"more", "test"}
     save("test/0.png", picture(seed=999))
-    assert not run_study(plan_ablation(tiny(train_data="renamed"))).scores.equals(first.scores)
+    assert not results_of(tiny(train_data="renamed")).scores.equals(first.scores)
 
 
 def test_what_changes_the_weights_changes_the_folder(tiny):
     def folder(**changes):
-        return plan_training(tiny(**changes)).run_folders[0]
+        return one_job(tiny(**changes)).run.folder
 
     changes = [{}, {"steps": 9}, {"features": 12}, {"precision": "bf16"}, {"learning_rate": 1e-3}, {"holdout": 1}]
     folders = [folder(**change) for change in changes]
@@ -82,45 +98,11 @@ def test_what_changes_the_weights_changes_the_folder(tiny):
     assert len({*folders, folder()}) == len(changes) + 1
 
 
-def test_editing_a_registered_loss_changes_the_folder(tiny, monkeypatch):
-    def folder(source):
-        namespace = {"__name__": "__main__", "torch": torch}
-        exec(source, namespace)
-        monkeypatch.setitem(LOSSES, "mine", namespace["mine"])
-        return plan_training(tiny(loss="mine")).run_folders[0]
-
-    function = "power = 2\ndef helper(x): return x.abs() ** power\ndef mine(sr, hr): return helper(sr - hr).mean()"
-    module = "class mine(torch.nn.Module):\n def forward(self, sr, hr): return (sr - hr).abs().mean() * 2"
-    sources = [function, function.replace("2", "3"), function.replace("mean", "sum"), module, module.replace("2", "3")]
-    assert len(set(map(folder, sources))) == len(sources)
-    assert folder(function) == folder("# A comment.\n" + function)
-
-
-@pytest.mark.parametrize(
-    "source",
-    [
-        "def mine(sr, hr): return package.losses.edge(sr, hr)",
-        "def mine(sr, hr):\n from my_package.losses import edge\n return edge(sr, hr)",
-    ],
-)
-def test_editing_a_module_that_a_loss_calls_changes_its_fingerprint(source, monkeypatch):
-    package, losses = ModuleType("my_package"), ModuleType("my_package.losses")
-    for module in (package, losses):
-        module.__file__ = str(Path(f"{module.__name__}.py").resolve())
-        monkeypatch.setitem(sys.modules, module.__name__, module)
-    package.losses, namespace, found = losses, {"__name__": "__main__", "package": package}, []
-    exec(source, namespace)
-    for weight in (1, 2, 1):
-        exec(f"def edge(sr, hr): return {weight} * (sr - hr).abs().mean()", vars(losses))
-        found.append(fingerprint(namespace["mine"]))
-    assert found[0] == found[2] != found[1]
-
-
 def test_an_option_goes_to_the_models_that_have_it(tiny):
-    recipes = plan_ablation(tiny(model="srcaps,edsr", capsules=3)).recipes
+    recipes = {arm: job.recipe for arm, job in first_jobs(tiny(model="srcaps,edsr", capsules=3)).items()}
     assert recipes["control"].options["capsules"] == 3 and "capsules" not in recipes["edsr"].options
     with pytest.raises(SettingsError, match="capsules"):
-        plan_ablation(tiny(model="rdn,edsr", capsules=3))
+        first_jobs(tiny(model="rdn,edsr", capsules=3))
 
 
 @pytest.mark.parametrize(
@@ -133,14 +115,14 @@ def test_an_option_goes_to_the_models_that_have_it(tiny):
 )
 def test_settings_that_could_not_take_effect_are_refused(tiny, changes, message):
     with pytest.raises(SettingsError, match=message):
-        plan_ablation(tiny(**changes))
+        first_jobs(tiny(**changes))
 
 
 def test_new_arms_join_the_precision_of_the_control(tiny, monkeypatch):
     train_one(tiny(precision="float32"))
-    monkeypatch.setattr(study_module, "best_precision", lambda device: "bf16")
-    assert {r.budget.precision for r in plan_ablation(tiny(precision="auto")).recipes.values()} == {"float32"}
-    assert {r.budget.precision for r in plan_ablation(tiny(precision="auto", steps=3)).recipes.values()} == {"bf16"}
+    monkeypatch.setattr(planning, "best_precision", lambda device: "bf16")
+    assert {job.recipe.budget.precision for job in first_jobs(tiny(precision="auto")).values()} == {"float32"}
+    assert {job.recipe.budget.precision for job in first_jobs(tiny(precision="auto", steps=3)).values()} == {"bf16"}
 
 
 def test_scoring_a_saved_run_again_gives_the_logged_scores(tiny):
@@ -151,7 +133,7 @@ def test_scoring_a_saved_run_again_gives_the_logged_scores(tiny):
 
 
 def test_the_adaptive_scale_nears_the_size_of_the_residuals(tiny):
-    run = train_one(tiny(loss="adaptive", steps=300))
+    run = train_one(tiny(loss="adaptive", steps=300, loss_learning_rate=0.03))
     last, residual = run.history.iloc[-1], 10 ** (-run.history.validation_psnr.iloc[-1] / 20)
     assert residual / 3 < last.scale < residual * 3
     assert last.alpha != pytest.approx(1, abs=0.05) and last.loss < 0
@@ -165,9 +147,13 @@ def test_optimizers(tiny, optimizer):
 
 
 def test_schedules():
-    assert [rate_factor("halving", step, 100_000) for step in (0, 24_999, 25_000, 99_999)] == [1, 1, 0.5, 0.125]
-    cycle = [rate_factor("one_cycle", step, 1000) for step in range(1000)]
+    assert [SCHEDULES["halving"](step, 100_000) for step in (0, 24_999, 25_000, 99_999)] == [1, 1, 0.5, 0.125]
+    cycle = [SCHEDULES["one_cycle"](step, 1000) for step in range(1000)]
     assert cycle.index(max(cycle)) == 100 and 0 < cycle[-1] < cycle[0] < 0.01
+    reference = torch.optim.lr_scheduler.CosineAnnealingLR(torch.optim.SGD([torch.zeros(1)], lr=1), 20)
+    for step in range(20):
+        assert SCHEDULES["cosine"](step, 20) == pytest.approx(reference.get_last_lr()[0])
+        reference.optimizer.step(), reference.step()
     assert checkpoint_interval(0) <= 30 and checkpoint_interval(math.inf) <= 300
 
 
@@ -181,7 +167,7 @@ def test_training_goes_on_without_a_compiler(tiny, monkeypatch):
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(Path("empty-cache").resolve()))
     with torch._inductor.config.patch({"cpp.cxx": ("absent-compiler",)}):
         run = train_one(tiny(compile=True, features=5))
-    assert "training without compilation" in (run.folder / "train.log").read_text()
+    assert "training without compilation" in (run.folder / "train.log").read_text() and not run.provenance["compiled"]
     assert torch.equal(weights_of(run), weights_of(train_one(tiny(features=5, output_dir="eager"))))
 
 
@@ -208,3 +194,96 @@ def test_tensorboard_and_offline_comet(tiny, monkeypatch, capfd):
     assert any((message.get("metric") or {}).get("metricName") == "validation_psnr" for message in messages)
     contents += [path.read_bytes() for path in run.folder.rglob("*") if path.is_file()]
     assert not any(b"not-a-real-key" in content for content in [*contents, "".join(capfd.readouterr()).encode()])
+
+
+def test_comet_without_a_key_is_refused_before_training(tiny, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.delenv("COMET_API_KEY", raising=False)
+    with pytest.raises(SettingsError, match="COMET_API_KEY"):
+        first_jobs(tiny(loggers="comet"))
+
+
+@pytest.mark.parametrize("shape", [(8, 6, 3, 3), (16, 4, 1, 1)])
+def test_muon_follows_torchs(shape):
+    options = {"momentum": 0.8, "weight_decay": 0.3, "adjust_lr_fn": "match_rms_adamw"}
+    kernels = [torch.randn(shape, requires_grad=True) for _ in range(2)]
+    matrices = [kernel.detach().flatten(1).clone() for kernel in kernels]
+    ours, theirs = (
+        KernelMuon([{"params": kernels, "lr": 0.1}], 0.95, **options),
+        torch.optim.Muon(matrices, 0.1, **options),
+    )
+    for _ in range(3):
+        for kernel, matrix in zip(kernels, matrices, strict=True):
+            kernel.grad = torch.randn(shape)
+            matrix.grad = kernel.grad.flatten(1).clone()
+        ours.step(), theirs.step()
+    torch.testing.assert_close(kernels[1].flatten(1), matrices[1], atol=5e-3, rtol=0)  # Steps are about 0.02.
+
+
+def test_muon_works_under_float16s_loss_scaling():
+    def stepped(scaler, factor=1.0):
+        torch.manual_seed(0)
+        conv = torch.nn.Conv2d(4, 4, 3)
+        optimizer = KernelMuon([{"params": list(conv.parameters()), "lr": 0.1 * bool(factor)}], 0.95, eps=1.0)
+        scaler.scale(conv(torch.randn(1, 4, 5, 5)).mean() * factor).backward()
+        scaler.step(optimizer)
+        return [conv.weight, conv.bias]
+
+    plain = torch.amp.GradScaler("cpu", enabled=False)
+    torch.testing.assert_close(stepped(torch.amp.GradScaler("cpu")), stepped(plain))
+    torch.testing.assert_close(stepped(torch.amp.GradScaler("cpu"), math.inf), stepped(plain, 0))
+
+
+def test_another_optimizer_inherits_nothing_from_muon(tiny):
+    jobs = first_jobs(load_settings(optimizer="Muon,Adam", loss="adaptive", size="tiny"))
+    found = {arm: job.recipe.choices for arm, job in jobs.items()}
+    names = "learning_rate", "loss_learning_rate", "optimizer_options"
+    assert [found["control"][name] for name in names] == [5e-3, None, {"momentum": 0.9}]
+    assert [found["optimizer=Adam"][name] for name in names] == [3e-3, None, {}]
+    assert found["adaptive"]["loss_learning_rate"] == 5e-3
+    assert tiny(optimizer_options={"weight_decay": 0.1}).optimizer_arguments == {"momentum": 0.9, "weight_decay": 0.1}
+
+
+def test_the_average_is_what_is_validated_scored_and_saved(tiny):
+    job = one_job(tiny(steps=5, learning_rate=0.01))
+    stepper, patches = Stepper(job.recipe, 0, make_fabric(torch.device("cpu"), "float32")), job.patches(CPU)
+    average = None
+    for step in range(5):
+        stepper.step(step, *patches.batch(step))
+        weights = torch.cat([part.detach().flatten() for part in stepper.model.parameters()])
+        average = weights if average is None else 0.7 * average + 0.3 * weights
+    run = train_one(tiny(steps=5, learning_rate=0.01, ema=0.7, test_data="validation"))
+    torch.testing.assert_close(weights_of(run), average)
+    assert not torch.allclose(average, weights, atol=1e-4)
+    assert run.history.validation_psnr.iloc[-1] == pytest.approx(read_scores(run.folder).value[0])
+
+
+def test_a_clipped_step_is_as_long_as_the_clip(tiny):
+    plain = {"optimizer": "SGD", "schedule": "constant", "steps": 1}
+    moved = weights_of(train_one(tiny(**plain, learning_rate=1, gradient_clip=1e-3)))
+    assert (moved - weights_of(train_one(tiny(**plain, learning_rate=1e-20)))).norm().item() == pytest.approx(
+        1e-3, rel=0.01
+    )
+
+
+def test_an_average_resumes_exactly_under_ddp(tiny):
+    settings = tiny(devices=2, ema=0.9, gradient_clip=0.01, steps=150, validations=15)
+    run = interrupt(settings, 20)
+    assert 0 < run.step < 150
+    assert outcome(train_one(settings)) == outcome(train_one(settings.changed(output_dir="whole")))
+
+
+def test_neutral_values_keep_a_runs_name(tiny):
+    neutral = {"ema": "none", "gradient_clip": 0, "degradation": "None", "loss_learning_rate": 0.5, "margin": 1}
+    assert one_job(tiny(**neutral)).run == one_job(tiny()).run
+    earlier = {"features": 4, "blocks": 1, "patch_size": 12, "learning_rate": 3e-3, "optimizer": "Adam"}
+    stored = json.loads((FIXTURES / "format-1-run/config.json").read_text())["recipe"]
+    name = one_job(tiny(**earlier, loss="adaptive", loss_learning_rate=0.03)).recipe_folder.name
+    assert name == f"srcaps-adaptive-{digest(stored, 10)}"
+
+
+def test_float16_on_a_cpu_is_recorded_as_what_it_is(tiny):
+    results = results_of(tiny(precision="float16", steps=1), "train")
+    (run,) = only(results.runs.values())
+    assert run.provenance["precision"] == run.config.recipe.budget.precision == "bf16"
+    assert "so these runs use bf16" in only(results.notes)

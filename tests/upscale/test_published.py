@@ -38,7 +38,9 @@ def trained(name, scale=2, white=255, shifts=True, residual_scale=1.0, drift=0.0
             weights *= 5 / white
     # A random upscaler loses the picture, so this one starts as an interpolator.
     start = tiny_model("edsr", scale, features=16, start="interpolating")
-    for theirs, ours in zip([peer.head[0], *list(peer.tail[0])[::2]], [start.head, *start.tail.upnet.steps], strict=True):
+    for theirs, ours in zip(
+        [peer.head[0], *list(peer.tail[0])[::2]], [start.head, *start.tail.upnet.steps], strict=True
+    ):
         theirs.weight.copy_(ours.weight.detach())
         theirs.bias[: ours.carriers] = 0
     peer.body[-1].weight[:3] = 0

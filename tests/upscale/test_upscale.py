@@ -1,5 +1,4 @@
 import warnings
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,7 +14,7 @@ from srcaps_lib.models import MODELS, VARIANTS
 from srcaps_lib.models.layers import Bicubic
 from srcaps_lib.upscale import SHIPPED_RUN, ApproximateTilingWarning, load_model, photos, upscale
 from srcaps_lib.upscale.scoring import network_method
-from srcaps_lib.upscale.to_onnx import export_onnx
+from srcaps_lib.upscale.to_onnx import to_onnx
 from tests.helpers import picture, save, tensor, tiny_model
 
 FINITE = [
@@ -79,9 +78,9 @@ def test_an_output_over_the_limit_is_refused_at_once():
 )
 def test_onnx_has_free_height_and_width(name, variant):
     model = tiny_model(name, shake=0.03, variant=variant).eval()
-    path = export_onnx(model, Path("model.onnx"))
-    assert b"srcaps_lib/" not in path.read_bytes()
-    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    content = to_onnx(model)
+    assert b"srcaps_lib/" not in content
+    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     for size in ((9, 14), (31, 6)):
         image = torch.rand(1, 3, *size)
         np.testing.assert_allclose(session.run(["sr"], {"lr": image.numpy()})[0], model(image).detach(), atol=1e-4)

@@ -2,12 +2,14 @@
 
 from typing import Any
 
+import pandas as pd
 from markupsafe import Markup
 
-from srcaps_lib.experiments.results import BICUBIC, Results
-from srcaps_lib.metrics import ORIENTATION_METRICS, PROTOCOLS
+from srcaps_lib.experiments.designs import BICUBIC
+from srcaps_lib.experiments.results import Results, trend_of
+from srcaps_lib.metrics import ORIENTATION_METRICS, Metric
 from srcaps_lib.report import figures, wording
-from srcaps_lib.report.html import Place, Section, blocks, join, plots, section
+from srcaps_lib.report.html import Section, blocks, join, plots, section
 from srcaps_lib.report.privacy import public_text
 
 # PSNR on Y at x4 from RCAN's paper (EDSR-baseline second-hand), with each set's number of images.
@@ -18,37 +20,47 @@ _PUBLISHED = {
     ("B100", 100): (25.96, 26.90, 27.57, 27.72, 27.77),
     ("Urban100", 100): (23.14, 24.52, 26.04, 26.61, 26.82),
 }
+_NEWS = ("fades", "grows", "changes sign")
 _PROTOCOL_NAMES = {"y": "Y protocol: luminance, border cut", "rgb": "RGB protocol: all channels, whole image"}
 
 
-def verdict(results: Results) -> Section:
-    failures = [f"{failure.arm}, seed {failure.seed}, failed: {failure.reason}" for failure in results.failures]
-    (kind, headline), evidence = wording.headline(results), wording.evidence(results)
-    notes = [public_text(note) for note in failures + results.notes]
+def verdict(conditions: list[Results]) -> Section:
+    last = conditions[-1]
+    (kind, headline), evidence = wording.headline(last), wording.evidence(last)
+    if len(conditions) > 1:
+        trends = wording.trends(conditions)
+        evidence[1:1] = [text for arm, text in trends.items() if len(trends) <= 3 or trend_of(arm, conditions) in _NEWS]
+    notes = [note for results in conditions for note in (*wording.failures(results), *results.notes)]
+    notes = list(dict.fromkeys(map(public_text, notes)))
     text = "\n".join([headline, *evidence, *notes])
-    return section("Verdict", blocks.card(kind, headline, evidence), blocks.notes(notes), place=Place.ANSWER, text=text)
+    return section("Verdict", blocks.card(kind, headline, evidence), blocks.notes(notes), text=text)
+
+
+def _table(table: pd.DataFrame) -> Markup:
+    rows = [[blocks.badge(v) if k == "Verdict" else v for k, v in row.items()] for row in table.to_dict("records")]
+    return blocks.table(list(table.columns), rows)
 
 
 def _primary_table(results: Results, ranked: bool) -> Markup:
-    table = wording.primary_table(results, ranked)
-    rows = [
-        [blocks.badge(cell) if column == "Verdict" else cell for column, cell in row.items()]
-        for row in table.to_dict("records")
-    ]
-    text = f"{wording.measure_name(results.primary)}, from final weights."
+    table = wording.primary_table(results, ranked=ranked)
+    text = f"{wording.measure_name(results)}, from final weights."
+    if results.condition:
+        text += f" This is the last condition, {results.condition}, as are all parts that name no other."
     if "95% interval" in table:
         text += (
             " ± is a 95% t interval over seeds. Differences are paired by seed, which often narrows their intervals."
-            " Intervals are per comparison; verdicts use p-values adjusted by Holm's method."
+            " Intervals are per comparison; verdicts use p-values that are adjusted for the number of arms."
         )
+        if results.margin:
+            text += f" Equivalent means that the difference is shown to be under {wording.margin(results)}."
     if (results.effects.pairs == 1).any():
         text += " A difference without an interval rests on one run, so training variation is unmeasured."
-    return join(blocks.table(list(table.columns), rows), blocks.caption(text), _published(results))
+    return join(_table(table), blocks.caption(text), _published(results))
 
 
 def _published(results: Results) -> Markup:
     images = results.tests[0] if results.tests else None
-    if not images or images.scale != 4 or results.primary[1:] != ("y", "psnr"):
+    if not images or images.scale != 4 or results.primary[1:] != ("y", "psnr") or images.degradation != "none":
         return Markup()
     scores = zip(_PUBLISHED_MODELS, _PUBLISHED.get((images.name, len(images)), ()), strict=False)
     listed = ", ".join(f"{model} {value:.2f}" for model, value in scores)
@@ -56,48 +68,68 @@ def _published(results: Results) -> Markup:
 
 
 def score_table(results: Results) -> Section:
-    return section("Scores", _primary_table(results, ranked=False), place=Place.ANSWER)
-
-
-def origins(results: Results) -> Section:
-    return section("What was compared", blocks.notes(results.notes), place=Place.BACKGROUND)
+    return section("Scores", _primary_table(results, ranked=False))
 
 
 def leaderboard(results: Results) -> Section:
-    return section("Leaderboard", _primary_table(results, ranked=True), place=Place.ANSWER)
+    return section("Leaderboard", _primary_table(results, ranked=True))
+
+
+def _by_control(results: Results) -> dict[str, list[str]]:
+    controls = results.controls
+    return {control: [arm for arm in controls if controls[arm] == control] for control in controls.values()}
 
 
 def effects(results: Results) -> Section | None:
-    if not results.controls:
+    """One plot for each control, since differences from different ones cannot be compared."""
+    charts = [figures.forest(results, arms, wording.measure_name(results)) for arms in _by_control(results).values()]
+    text = "Each dot is one seed's difference. The diamond is their mean, and the bar its 95% interval."
+    text += " The shaded band is the margin of equivalence." * bool(results.margin)
+    return section("Effects", plots(charts, "single"), blocks.caption(text)) if charts else None
+
+
+def conditions(conditions: list[Results]) -> Section | None:
+    last, size = conditions[-1], figures.ARMS_PER_PLOT
+    if len(conditions) == 1 or not last.controls:
         return None
+    charts = [
+        figures.effect_by_condition(conditions, arms[first : first + size])
+        for arms in _by_control(last).values()
+        for first in range(0, len(arms), size)
+    ]
     return section(
-        "Effects",
-        plots([figures.forest(results, results.primary, wording.measure_name(results.primary))], "single"),
-        blocks.caption("Each dot is one seed's difference. The diamond is their mean, and the bar its 95% interval."),
-        place=Place.ANSWER,
+        "Across conditions",
+        plots(charts, "plots" if len(charts) > 1 else "single"),
+        blocks.items(list(wording.trends(conditions).values())),
+        _table(wording.primary_table(*conditions)),
+        blocks.caption(
+            "Bars are 95% intervals, not adjusted. Only the last condition has verdicts. The sentences use stricter "
+            "tests, which allow for every arm and condition."
+        ),
     )
 
 
-def _cell(row: Any) -> Markup:
-    change = wording.number(row.difference, row.metric, signed=True) if row.control else ""
-    margin = wording.number(row.difference_high - row.difference, row.metric)
-    change += f" ± {margin}" * (margin != wording.MISSING)
-    return blocks.stacked(wording.number(row.mean, row.metric), change.removeprefix(wording.MISSING))
+def _cell(row: Any, metric: Metric) -> Markup:
+    change = wording.with_radius(row.difference, row.difference_high, metric, signed=True) if row.control else ""
+    return blocks.stacked(wording.number(row.mean, metric), change.removeprefix(wording.MISSING))
 
 
-def _metrics_table(results: Results, dataset: str, protocol: str, metrics: tuple[str, ...]) -> Markup:
+def _metrics_table(results: Results, dataset: str, protocol: str, names: list[str]) -> Markup:
     chosen = results.summary[(results.summary.dataset == dataset) & (results.summary.protocol == protocol)]
-    cells = {(row.arm, row.metric): _cell(row) for row in chosen.itertuples()}
-    rows = [[arm, *(cells[arm, metric] for metric in metrics)] for arm in results.arms]
-    return blocks.table(["Arm", *map(wording.metric_heading, metrics)], rows)
+    cells = {(row.arm, row.metric): _cell(row, results.metrics[row.metric]) for row in chosen.itertuples()}
+    arms = {arm: f"against {results.controls[arm]}" if arm in results.controls else "" for arm in results.arms}
+    rows = [[blocks.stacked(arm, against), *(cells[arm, name] for name in names)] for arm, against in arms.items()]
+    return blocks.table(["Arm", *(wording.metric_heading(results.metrics[name]) for name in names)], rows)
 
 
 def all_scores(results: Results) -> Section:
     parts = []
     for dataset, protocol in dict.fromkeys(measure[:2] for measure in results.measures):
-        title, table = (
-            f"{dataset} · {_PROTOCOL_NAMES[protocol]}",
-            _metrics_table(results, dataset, protocol, PROTOCOLS[protocol]),
+        title = f"{dataset} · {_PROTOCOL_NAMES[protocol]}"
+        scored = results.scored(dataset, protocol)
+        # Those by orientation have a part of their own, unless they are all that there is.
+        table = _metrics_table(
+            results, dataset, protocol, [n for n in scored if n not in ORIENTATION_METRICS] or scored
         )
         is_short = dataset == results.primary[0] and len(results.arms) <= 8
         parts.append(join(blocks.heading(title), table) if is_short else blocks.folded(title, table))
@@ -107,9 +139,9 @@ def all_scores(results: Results) -> Section:
 
 def orientation(results: Results) -> Section | None:
     dataset = results.primary[0]
-    if (dataset, "y", "diagonal_gap") not in results.measures:
+    if not (names := [name for name in results.scored(dataset, "y") if name in ORIENTATION_METRICS]):
         return None
-    has_gains = BICUBIC in results.arms and len(results.arms) > 1
+    has_gains = BICUBIC in results.arms and len(results.arms) > 1 and len(names) == len(ORIENTATION_METRICS)
     return section(
         "Edge orientation",
         plots([figures.by_orientation(results, f"Edges in {dataset}")], "single") if has_gains else "",
@@ -117,5 +149,5 @@ def orientation(results: Results) -> Section | None:
             "PSNR (Y) over the reference's edge pixels, split by the edge's direction. Directions differ in "
             "difficulty, so compare arms: one that is weak on diagonals has a lower gap than the rest."
         ),
-        blocks.folded("The numbers", _metrics_table(results, dataset, "y", ORIENTATION_METRICS)),
+        blocks.folded("The numbers", _metrics_table(results, dataset, "y", names)),
     )

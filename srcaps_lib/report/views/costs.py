@@ -1,16 +1,16 @@
 """What each arm is, and what it costs."""
 
 import statistics
+from datetime import timedelta
 
 import pandas as pd
-import torch
 
+from srcaps_lib.experiments.forecast import Forecast
 from srcaps_lib.experiments.results import Results
-from srcaps_lib.experiments.study import Study
-from srcaps_lib.metrics import PROTOCOLS
-from srcaps_lib.models.cost import count_parameters
+from srcaps_lib.experiments.tuning import MOST_TRIALS
+from srcaps_lib.metrics import ORIENTATION_METRICS
 from srcaps_lib.report import figures, wording
-from srcaps_lib.report.html import Place, Section, blocks, plots, section
+from srcaps_lib.report.html import Section, blocks, plots, section
 
 _COSTS = {
     "Parameters (thousands)": ",.0f",
@@ -19,22 +19,55 @@ _COSTS = {
 }
 
 
-def arms(study: Study) -> Section:
+def design(results: Results) -> Section:
     rows = []
-    with torch.random.fork_rng(devices=[]):
-        for arm, recipe in study.recipes.items():
-            done = sum(study.jobs[arm, seed].run.is_done for seed in study.seeds)
-            parameters = f"{count_parameters(recipe.build()):,}"
-            rows.append((arm, recipe.model, recipe.loss, recipe.variant, parameters, f"{done} of {len(study.seeds)}"))
-    data = study.data
+    for arm, job in results.jobs.items():
+        recipe, runs = job.recipe, results.runs[arm]
+        rate = f"{recipe.budget.optimizer} at {recipe.budget.learning_rate:g}"
+        parameters, reused = f"{runs[0].config.parameters:,}" if runs else "", len(results.reused.intersection(runs))
+        rows.append((arm, recipe.model, recipe.loss, recipe.variant, rate, parameters, f"{reused} of {len(runs)}"))
+    data = [job.data for job in results.jobs.values()]
+    training, validation = (
+        ", ".join(dict.fromkeys(str(getattr(d, part)) for d in data)) for part in ("train", "validation")
+    )
     return section(
         "Design",
-        blocks.table(("Arm", "Model", "Loss", "Variant", "Parameters", "Runs reused"), rows),
+        blocks.table(("Arm", "Model", "Loss", "Variant", "Optimiser", "Parameters", "Runs reused"), rows),
         blocks.caption(
-            f"Budget: {study.budget}. Training: {data.train}. Validation: {data.validation}. "
-            f"Testing: {', '.join(map(str, data.tests))}."
+            f"Training: {training}. Validation: {validation}. Testing: {', '.join(map(str, results.tests))}."
         ),
-        place=Place.BACKGROUND,
+    )
+
+
+def _duration(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))
+
+
+def forecast_in_words(forecast: Forecast) -> str:
+    left = int((forecast.runs.seconds > 0).sum())
+    text = f"Nothing was trained. Of {len(forecast.runs)} runs, {len(forecast.runs) - left} exist."
+    if left:
+        text += f" The rest need about {_duration(forecast.seconds)}"
+        text += f" and {forecast.gigabytes:.1f} GB, {forecast.workers} at a time."
+    return text
+
+
+def plan(forecast: Forecast) -> Section:
+    rows = [
+        (row.run, row.state, _duration(row.seconds) if row.seconds else "", f"{row.gigabytes:.1f}", row.folder)
+        for row in forecast.runs.itertuples()
+    ]
+    lines = ["Times come from a few uncompiled steps on this machine, so they are rough."]
+    if forecast.more_trials:
+        lines.append(
+            f"Tuning adds trials to those listed: one more for each arm is counted, and it stops at {MOST_TRIALS}."
+        )
+    headline = forecast_in_words(forecast)
+    return section(
+        "Plan",
+        blocks.card("", headline, lines),
+        blocks.table(("Run", "State", "Time", "Memory (GB)", "Folder"), rows),
+        text="\n".join([*(f"{run}: {state} {time}".rstrip() for run, state, time, *_ in rows), headline, *lines]),
     )
 
 
@@ -52,35 +85,29 @@ def costs(results: Results) -> Section | None:
     table, dataset = _cost_table(results), results.primary[0]
     if table.empty:
         return None
-    protocol = "rgb" if (dataset, "rgb", "psnr") in results.measures else "y"
+    protocol = "rgb" if results.scored(dataset, "rgb") else "y"
+    metrics = {n: results.metrics[n] for n in results.scored(dataset, protocol) if n not in ORIENTATION_METRICS}
     means = results.summary.set_index(["arm", "dataset", "protocol", "metric"])["mean"]
     rows = [
         [
             arm,
             *(format(table.loc[arm, cost], style) if arm in table.index else "" for cost, style in _COSTS.items()),
-            *(wording.number(means[arm, dataset, protocol, metric], metric) for metric in PROTOCOLS[protocol]),
+            *(wording.number(means[arm, dataset, protocol, name], metric) for name, metric in metrics.items()),
         ]
         for arm in results.arms
     ]
-    starts = {
-        "interpolating": "Every built-in model starts as an interpolator: SRCNN bicubic, the others quadratic.",
-        "random": "Every model starts from PyTorch's default random weights.",
-    }
     return section(
         "Models and costs",
-        blocks.table(["Arm", *_COSTS, *map(wording.metric_heading, PROTOCOLS[protocol])], rows),
+        blocks.table(["Arm", *_COSTS, *map(wording.metric_heading, metrics.values())], rows),
         blocks.caption(
-            f"Means on {dataset} under the {protocol.upper()} protocol. "
-            f"{starts[results.runs[table.index[0]][0].config.recipe.budget.start]} "
-            "Multiply-adds count convolutions, not routing. "
+            f"Means on {dataset} under the {protocol.upper()} protocol. Multiply-adds count convolutions, not routing. "
             "Times are medians as the runs recorded them, so a busy machine lengthens them."
         ),
-        place=Place.ANSWER,
     )
 
 
 def quality_against_cost(results: Results) -> Section | None:
-    table, quality = _cost_table(results), wording.metric_heading(results.primary[2])
+    table, quality = _cost_table(results), wording.metric_heading(results.metric)
     if table.empty:
         return None
     table[quality] = results.summary[: len(results.arms)].set_index("arm")["mean"]

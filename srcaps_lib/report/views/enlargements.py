@@ -1,15 +1,31 @@
 """The photos that were enlarged."""
 
+from collections.abc import Sequence
+
 from srcaps_lib.report.html import Section, blocks, image_source, join, section
 from srcaps_lib.report.privacy import public_text
 from srcaps_lib.upscale.photos import Enlargement
 
 
-def enlarged_files(results: list[Enlargement]) -> Section:
+def count(results: list[Enlargement]) -> str:
+    done, skipped = sum(bool(result.output) for result in results), sum(result.is_skipped for result in results)
+    return f"{done} of {len(results) - skipped} pictures enlarged." + f" Other files skipped: {skipped}." * bool(
+        skipped
+    )
+
+
+def enlarged_files(results: list[Enlargement], notes: Sequence[str]) -> Section:
     rows = [
-        (r.source.name, r.output.name if r.output else blocks.badge("failed"), public_text(r.note)) for r in results
+        (
+            r.name,
+            r.output.name if r.output else blocks.badge("skipped" if r.is_skipped else "failed"),
+            public_text(r.note),
+        )
+        for r in results
     ]
-    return section("Files", blocks.table(("Input", "Output", "Note"), rows, numeric=False))
+    table = blocks.table(("Input", "Output", "Note"), rows, numeric=False)
+    text = "\n".join([count(results), *notes, *(f"{name}: {note}" for name, _, note in rows if note)])
+    return section("Files", blocks.paragraph(count(results)), blocks.notes(notes), table, text=text)
 
 
 def before_and_after(results: list[Enlargement]) -> Section | None:
@@ -17,6 +33,6 @@ def before_and_after(results: list[Enlargement]) -> Section | None:
     for result in results:
         if result.preview:
             sources = dict(zip(("bicubic", "model"), map(image_source, result.preview), strict=True))
-            parts.append(join(blocks.heading(result.source.name), blocks.wipe(sources, "bicubic", "model")))
+            parts.append(join(blocks.heading(result.name), blocks.wipe(sources, "bicubic", "model")))
     text = "The most detailed part of the first photos. Drag the slider."
     return section("Before and after", *parts, blocks.caption(text)) if parts else None

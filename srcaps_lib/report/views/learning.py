@@ -1,34 +1,34 @@
 """How training went."""
 
 from srcaps_lib.base.errors import StorageError
-from srcaps_lib.experiments.results import BICUBIC, Results
+from srcaps_lib.experiments.results import Results
 from srcaps_lib.losses.adaptive import AdaptiveLoss
 from srcaps_lib.report import figures
 from srcaps_lib.report.html import Section, blocks, join, plots, section
 from srcaps_lib.runs import Run
 
-_ARMS_PER_PLOT = 5
+_MOST_ARMS = 25  # More would make a report too large to mail, and nobody would read them.
 
 
 def learning_curves(results: Results) -> Section | None:
     if "validation_psnr" not in results.history:
         return None
     charts, shared = [], max(results.arms, key=list(results.controls.values()).count)
+    drawn = results.history[results.history.arm.isin([shared, *results.arms[:_MOST_ARMS]])]
     # A reused run keeps the curve of the validation set that it was trained with.
-    for name, history in results.history.dropna(subset="validation_psnr").groupby("validation_data"):
+    for name, history in drawn.dropna(subset="validation_psnr").groupby("validation_data"):
         others = [arm for arm in history.arm.unique() if arm != shared]
-        for first in range(0, max(len(others), 1), _ARMS_PER_PLOT):
-            shown = history[history.arm.isin([shared, *others[first : first + _ARMS_PER_PLOT]])]
+        for first in range(0, max(len(others), 1), figures.ARMS_PER_PLOT):
+            shown = history[history.arm.isin([shared, *others[first : first + figures.ARMS_PER_PLOT]])]
             charts.append(figures.curves(shown, "validation_psnr", f"Validation: {name}", "PSNR (Y), dB", shared))
-        pairs = [(arm, control) for arm, control in results.controls.items() if control != BICUBIC]
         wide = history.pivot(index=["seed", "step"], columns="arm", values="validation_psnr")
-        gaps = {arm: wide[arm] - wide[control] for arm, control in pairs if {arm, control} <= set(wide.columns)}
-        if 0 < len(gaps) <= _ARMS_PER_PLOT:
-            long = (
-                wide.assign(**gaps)[list(gaps)].reset_index().melt(["seed", "step"], var_name="arm", value_name="gap")
-            )
-            charts.append(figures.curves(long, "gap", "Difference from the control", "Validation PSNR (Y), dB"))
-    trained = results.history[results.history.step > 0]
+        # Arms of another length are at another point of their schedule at the same step.
+        ends = history.groupby("arm").step.max()
+        paired = [arm for arm in others if results.controls.get(arm) == shared and ends[arm] == ends.get(shared)]
+        if 0 < len(paired) <= figures.ARMS_PER_PLOT:
+            gaps = wide[paired].sub(wide[shared], axis=0).reset_index().melt(["seed", "step"], value_name="gap")
+            charts.append(figures.curves(gaps, "gap", f"Difference from {shared}", "Validation PSNR (Y), dB"))
+    trained = drawn[drawn.step > 0]
     losses = [figures.loss_terms(history, str(arm)) for arm, history in trained.groupby("arm", sort=False)]
     terms = join(
         plots(losses, "panels"), blocks.caption("Weighted terms, as means over seeds. Each loss has its own scale.")
@@ -36,7 +36,10 @@ def learning_curves(results: Results) -> Section | None:
     return section(
         "Learning curves",
         plots(charts),
-        blocks.caption("Validation pictures only. A line is the mean over seeds, and its band spans all of them."),
+        blocks.caption(
+            "Validation pictures only. A line is the mean over seeds, and its band spans all of them."
+            + f" Only the first {drawn.arm.nunique()} arms are drawn." * (len(drawn) < len(results.history))
+        ),
         blocks.folded("Each term of the training losses", terms),
     )
 

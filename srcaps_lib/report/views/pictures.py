@@ -5,7 +5,8 @@ from weakref import WeakKeyDictionary
 
 from torch import Tensor
 
-from srcaps_lib.experiments.results import BICUBIC, Results
+from srcaps_lib.experiments.designs import BICUBIC
+from srcaps_lib.experiments.results import Results
 from srcaps_lib.images import bicubic
 from srcaps_lib.images.crops import Window, busiest_window, coloured, overview, widened
 from srcaps_lib.metrics import flip_map, score

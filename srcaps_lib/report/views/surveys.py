@@ -1,18 +1,21 @@
-"""Views across all stored runs, and the paper's demonstrations of what metrics miss."""
+"""Views across all stored runs."""
 
 from collections.abc import Callable
 
-from srcaps_lib.data.sources import built_in_photo
-from srcaps_lib.experiments.results import BICUBIC, Results
-from srcaps_lib.images import read_image
+from srcaps_lib.experiments.designs import BICUBIC
+from srcaps_lib.experiments.results import Results
 from srcaps_lib.images.crops import overview
-from srcaps_lib.metrics import METRICS, ORIENTATION_METRICS, score
+from srcaps_lib.metrics import ORIENTATION_METRICS
 from srcaps_lib.report import figures, wording
-from srcaps_lib.report.distortions import equally_scored
-from srcaps_lib.report.html import Place, Section, blocks, image_source, join, plots, section
+from srcaps_lib.report.html import Section, blocks, image_source, join, plots, section
 from srcaps_lib.report.privacy import public_text
 
 _EXTREMES = 5
+_BYTES_PER_VIEW = 500_000  # No further group is drawn past this, so that the report can be mailed.
+
+
+def count(groups: list[Results]) -> str:
+    return f"Groups of comparable runs: {len(groups)}."
 
 
 def inventory(groups: list[Results], notes: list[str]) -> Section:
@@ -23,30 +26,38 @@ def inventory(groups: list[Results], notes: list[str]) -> Section:
         ]
         body = join(
             blocks.table(("Group", "Test set", "Arms", "Runs", "Budget"), rows, numeric=False),
-            blocks.caption("Runs are compared only within a group. Holm's adjustment covers all of a group's arms."),
+            blocks.caption(
+                "Runs are compared only within a group, and p-values are adjusted over all of its arms. "
+                "An arm's name has the settings in which it differs from most of its group."
+            ),
         )
     else:
         body = join(
             blocks.paragraph("There are no finished runs to analyse yet. This makes some in a few minutes:"),
             blocks.command("papermill notebooks/ablation.ipynb outputs/ablation.ipynb -p loss sobel_l1"),
         )
-    return section("Runs", body, blocks.notes(list(map(public_text, notes))), place=Place.ANSWER)
+    notes = list(map(public_text, notes))
+    text = "\n".join([count(groups), *notes])
+    return section("Runs", blocks.paragraph(count(groups)), body, blocks.notes(notes), text=text)
 
 
 def each_group(groups: list[Results], view: Callable[[Results], Section | None]) -> Section | None:
     """One view of every group: the first open, the others folded."""
-    shown = [(number, group, part) for number, group in enumerate(groups, start=1) if (part := view(group))]
-    parts: list[str] = []
-    for number, group, part in shown:
-        title = f"Group {number}: {group.primary[0]}, {group.budget}"
-        parts.append(blocks.folded(title, part.body) if parts else join(blocks.caption(title), part.body))
-    return section(shown[0][2].title, *parts, place=shown[0][2].place) if shown else None
+    title, parts = "", list[str]()
+    for number, group in enumerate(groups, start=1):
+        if sum(map(len, parts)) > _BYTES_PER_VIEW:
+            parts.append(blocks.caption(f"Groups from {number} on are not drawn. Choose among them with -p runs."))
+            break
+        if part := view(group):
+            title, name = part.title, f"Group {number}: {group.primary[0]}, {group.budget}"
+            parts.append(blocks.folded(name, part.body) if parts else join(blocks.caption(name), part.body))
+    return section(title, *parts) if parts else None
 
 
 def best_and_worst(results: Results) -> Section | None:
     """The images on which the leading arm gains most and least over bicubic."""
-    metric, means = results.primary[2], results.summary[: len(results.arms)].set_index("arm")["mean"]
-    sign = 1 if METRICS[metric].higher_is_better else -1
+    metric, means = results.metric, results.summary[: len(results.arms)].set_index("arm")["mean"]
+    sign = 1 if metric.higher_is_better else -1
     if BICUBIC not in means or means.drop(BICUBIC).isna().all():
         return None
     leader = (sign * means.drop(BICUBIC)).idxmax()
@@ -70,8 +81,8 @@ def metric_agreement(results: Results) -> Section | None:
     if len(table) < 3 * scores.image.nunique():
         return section("Agreement between metrics", blocks.caption("This needs at least three runs."))
     table = table.dropna(axis=1, how="all")
-    table = table * [1 if METRICS[metric].higher_is_better else -1 for _, metric in table.columns]
-    table.columns = [f"{METRICS[metric].label} ({protocol.upper()})" for protocol, metric in table.columns]
+    table = table * [1 if results.metrics[metric].higher_is_better else -1 for _, metric in table.columns]
+    table.columns = [f"{results.metrics[metric].label} ({protocol.upper()})" for protocol, metric in table.columns]
     # Ranks within each image, or easy images against hard ones would make all metrics seem to agree.
     ranks = table.groupby("image").rank()
     return section(
@@ -81,14 +92,3 @@ def metric_agreement(results: Results) -> Section | None:
             "Correlation of the runs' ranks on each image. FLIP is turned around, so 1 always means agreement."
         ),
     )
-
-
-def same_score(metric: str, target: float) -> Section:
-    image = read_image(built_in_photo("astronaut.png"))[:, 40:220, 135:315]
-    tiles = [(image_source(image), "Original", "")]
-    for name, distorted in equally_scored(image, metric, target).items():
-        values = score(distorted, image, 1, "rgb", ("psnr", "ssim", "flip"))
-        detail = f"PSNR {values['psnr']:.2f} · SSIM {values['ssim']:.3f} · FLIP {values['flip']:.3f}"
-        tiles.append((image_source(distorted), name, detail))
-    text = f"Each distortion is tuned to an RGB {METRICS[metric].label} of {target:g}. Photograph: NASA, public domain."
-    return section(f"One {METRICS[metric].label}, many pictures", blocks.gallery(tiles), blocks.caption(text))

@@ -1,10 +1,34 @@
-"""What a search tried."""
+"""What tuning and searches tried."""
+
+import math
 
 import pandas as pd
 
+from srcaps_lib.experiments.results import Results
 from srcaps_lib.experiments.search import Trials
+from srcaps_lib.metrics import METRICS
 from srcaps_lib.report import figures, wording
 from srcaps_lib.report.html import Section, blocks, plots, section
+
+
+def tuning(conditions: list[Results]) -> Section | None:
+    charts, rows, size = [], [], figures.ARMS_PER_PLOT + 1
+    for results in conditions:
+        arms, label = list(results.tunings), f"Validation {wording.metric_heading(results.metric)}"
+        charts += [figures.tuning_curves(results, arms[at : at + size], label) for at in range(0, len(arms), size)]
+        for arm, tuned in results.tunings.items():
+            tried = (f"{value:g}" + " (diverged)" * math.isnan(score) for value, score in tuned.curve.items())
+            chosen = wording.MISSING if tuned.problem else f"{tuned.value(tuned.best):g}"
+            rows.append((blocks.stacked(arm, results.condition), chosen, ", ".join(tried)))
+            name = tuned.name
+    if not rows:
+        return None
+    text = (
+        "Each point is one run, scored on the validation pictures with a seed that the verdict does not use. "
+        "The ring marks the value that the arm's seeds then trained with."
+    )
+    table = blocks.table(("Arm", f"Chosen {name}", "Tried"), rows, numeric=False)
+    return section("Tuning", plots(charts, "plots" if len(charts) > 1 else "single"), table, blocks.caption(text))
 
 
 def _shown(value: object) -> str:
@@ -12,7 +36,7 @@ def _shown(value: object) -> str:
 
 
 def trial_curves(trials: Trials) -> Section:
-    search, metric = trials.search, trials.search.objective[1]
+    search, metric = trials.search, METRICS[trials.search.objective[1]]
 
     def ending(name: str, step: int, diverged: bool) -> str:
         if diverged:

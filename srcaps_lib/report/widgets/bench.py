@@ -12,15 +12,16 @@ from torch import Tensor, nn
 
 from srcaps_lib.base.errors import DataError, SettingsError, StorageError
 from srcaps_lib.base.hardware import find_device
-from srcaps_lib.config import Settings
+from srcaps_lib.config import settings_for
 from srcaps_lib.data.splits import load_tests
+from srcaps_lib.experiments.designs import BICUBIC
 from srcaps_lib.experiments.evaluation import PRETRAINED, arm_names
-from srcaps_lib.experiments.results import BICUBIC
 from srcaps_lib.images import IMAGE_SUFFIXES, bicubic, crop_to_multiple, downscale, read_image
 from srcaps_lib.images.crops import Window, busiest_window
+from srcaps_lib.models import scale_of
 from srcaps_lib.models.layers import Bicubic
 from srcaps_lib.report.widgets.panel import WIDE_LABEL, slider
-from srcaps_lib.runs import Run
+from srcaps_lib.runs.shelf import all_runs
 from srcaps_lib.upscale import load_model, upscale
 
 _LARGEST_UPLOAD_SIDE, _SMALLEST_UPLOAD_SIDE = 1200, 48
@@ -30,20 +31,21 @@ Pair = tuple[Tensor, Tensor]
 class Bench:
     """Offers `methods`, then every finished run in the output folder. Results are computed when first shown."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, **parameters: Any) -> None:
+        settings = settings_for("explore", parameters)
         self.settings, self.scale = settings, settings.scale
         self.sources = dict(zip(arm_names(settings.methods), settings.methods, strict=True))
         if self.scale != 4:
             self.sources.pop(PRETRAINED, None)
         chosen = tuple(self.sources)
-        for run in Run.all_in(settings.outputs):
+        for run in all_runs(settings.outputs):
             with suppress(StorageError):
                 if run.is_done and run.config.recipe.budget.scale == self.scale:
                     name = f"{run.config.recipe.label} · {run.folder.parent.name[-6:]} {run.folder.name}"
                     self.sources[name] = str(run.folder)
         self.pairs: dict[str, Callable[[], Pair]] = {
             f"{images.name}/{entry.name}": cache(partial(images.pair, entry))
-            for images in load_tests(settings.test_data, self.scale, settings.cache_folder)
+            for images in load_tests(settings.test_data, self.scale, settings.cache_folder, settings.white_level)
             for entry in images.entries
         }
         self.model, self.output = cache(self._load), lru_cache(32)(self._enlarge)
@@ -84,8 +86,8 @@ class Bench:
 
     def _load(self, name: str) -> nn.Module:
         model = Bicubic(self.scale) if name == BICUBIC else load_model(self.sources[name])
-        if model.scale != self.scale:
-            raise SettingsError(f"{name} enlarges x{model.scale}, but scale is {self.scale}.")
+        if scale_of(model) != self.scale:
+            raise SettingsError(f"{name} enlarges x{scale_of(model)}, but scale is {self.scale}.")
         return model.to(find_device(self.settings.device))
 
     def _enlarge(self, method: str, image: str) -> Tensor:

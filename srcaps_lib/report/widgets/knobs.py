@@ -5,7 +5,7 @@ from functools import cache, lru_cache
 import torch
 from markupsafe import Markup
 
-from srcaps_lib.experiments.results import BICUBIC
+from srcaps_lib.experiments.designs import BICUBIC
 from srcaps_lib.images import filters
 from srcaps_lib.images.crops import coloured
 from srcaps_lib.losses.adaptive import rho

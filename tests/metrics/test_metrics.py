@@ -1,18 +1,22 @@
 import json
 import math
+from pathlib import Path
 
+import lpips
 import numpy as np
 import pytest
 import torch
 from skimage.color import rgb2ycbcr
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
-from srcaps_lib.base.errors import DataError
+from srcaps_lib import ablate, analyse, train
+from srcaps_lib.base.errors import DataError, SettingsError, StorageError
 from srcaps_lib.config import load_settings
 from srcaps_lib.experiments.evaluation import compare_methods
+from srcaps_lib.images import bicubic, downscale, quantize, read_image
 from srcaps_lib.images.filters import region_masks
-from srcaps_lib.metrics import ORIENTATION_METRICS, flip_map, score
-from srcaps_lib.report.distortions import equally_scored
+from srcaps_lib.metrics import METRICS, ORIENTATION_METRICS, Metric, flip_map, score
+from srcaps_lib.training import completion
 from tests.helpers import FIXTURES, picture, tensor
 
 REFERENCE = json.loads((FIXTURES / "scores.json").read_text())
@@ -91,10 +95,62 @@ def test_error_by_orientation():
     assert math.isnan(stripes["psnr_vertical"])
 
 
-@pytest.mark.parametrize(("metric", "target", "tolerance"), [("psnr", 24, 0.2), ("ssim", 0.8, 0.01)])
-def test_distortions_share_a_score(metric, target, tolerance):
-    image = tensor(picture(64, 64))
-    found = equally_scored(image, metric, target)
-    assert len(found) >= 5
-    for distorted in found.values():
-        assert score(distorted, image, 1, "rgb", [metric])[metric] == pytest.approx(target, abs=tolerance)
+def absolute_error(sr, hr):
+    return (sr - hr).abs().mean() * FACTOR[0]
+
+
+FACTOR = [255]
+
+
+def test_a_registered_metric_scores_finished_runs_and_can_decide(brief, monkeypatch):
+    before = ablate(**brief, loss="l2")
+    monkeypatch.setattr(completion, "train", lambda *arguments: pytest.fail("trained again"))
+    monkeypatch.setitem(METRICS, "mae", Metric(absolute_error, higher_is_better=False))
+    report = ablate(**brief | {"protocols": "rgb"}, loss="l2", primary_metric="mae")
+    hr = read_image("test/0.png")
+    expected = (quantize(bicubic(downscale(hr, 4), 4)) - hr).abs().mean().item() * 255
+    assert report.scores.query("metric == 'mae'").value.iloc[0] == pytest.approx(expected, rel=1e-5)
+    assert report.summary.metric[0] == "mae" and "mae ↓" in report.save_report().read_text()
+    assert "mae" not in before.save_report().read_text().split("base64")[0]
+
+    monkeypatch.setitem(globals(), "FACTOR", [510])
+    assert "lacks current rgb/mae" in str(analyse(preset="smoke", primary_metric="rgb/mae"))
+    doubled = ablate(**brief | {"protocols": "rgb"}, loss="l2", primary_metric="mae").summary
+    assert list(doubled["mean"][:3]) == pytest.approx(list(2 * report.summary["mean"][:3]))
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        (absolute_error, "higher_is_better"),
+        (Metric(lambda sr, hr: sr[0, 2].mean(), higher_is_better=True), "protocols"),
+    ],
+)
+def test_an_unusable_metric_is_refused_before_training(brief, monkeypatch, entry, message):
+    monkeypatch.setitem(METRICS, "mine", entry)
+    with pytest.raises(SettingsError, match=message):
+        ablate(**brief)
+    assert not Path("outputs/runs").exists()
+
+
+def test_metrics_chooses_what_is_scored(brief):
+    report = train(**brief | {"protocols": "y,rgb"}, metrics="SSIM,flip")
+    assert report.groups[0].measures == [("test", "y", "ssim"), ("test", "rgb", "ssim"), ("test", "rgb", "flip")]
+    assert "FLIP" in report.save_report().read_text()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_lpips_is_the_packages_own(vgg):
+    hr, sr = tensor(picture()), tensor(picture() // 32 * 32)
+    theirs = lpips.LPIPS(net="vgg", pnet_rand=True, verbose=False)
+    for ours, layer in zip(theirs.net.parameters(), vgg.values(), strict=True):
+        ours.data = layer
+    expected = theirs(2 * sr[None] - 1, 2 * hr[None] - 1).item()
+    assert expected > 1e-4 and score(sr, hr, 4, "rgb", ["lpips"])["lpips"] == pytest.approx(expected, rel=1e-4)
+
+
+def test_lpips_without_its_weights_says_so_before_training(brief, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    with pytest.raises(StorageError, match=r"Save https://huggingface.co/.* as .*data/vgg16/model.safetensors"):
+        ablate(**brief | {"protocols": "rgb"}, primary_metric="lpips")
+    assert not Path("outputs/runs").exists()

@@ -5,16 +5,15 @@ import pytest
 import yaml
 
 from srcaps_lib.base.errors import SettingsError
-from srcaps_lib.config import Settings, load_settings
-from srcaps_lib.experiments.designs import plan_ablation, plan_training
-from tests.helpers import ROOT
+from srcaps_lib.config import NAMES, load_settings
+from tests.helpers import ROOT, first_jobs, one_job
 
 
 @pytest.mark.parametrize(
     ("parameters", "message"),
     [
         ({"stpes": 5}, "closest is 'steps'"),
-        ({"loss": "sobel"}, "closest is 'sobel_l1'"),
+        ({"loss": "sobel_l"}, "closest is 'sobel_l1'"),
         ({"loss": "l1+0.1*tree_ssim"}, "closest is 'three_ssim'"),
         ({"variant": "coordconv+partal_conv"}, "closest is 'partial_conv'"),
         ({"model": "esdr"}, "closest is 'edsr'"),
@@ -27,7 +26,7 @@ from tests.helpers import ROOT
         ({"steps": 2.5}, "steps cannot be 2.5"),
         ({"seeds": "1,2"}, "seeds cannot be"),
         ({"learning_rate": "nan"}, "learning_rate cannot be"),
-        ({"learning_rate": "0,001"}, "learning_rate cannot be '0,001'"),
+        ({"learning_rate": "0,001"}, "learning_rate '0,001' was read as a list"),
         ({"name": 1}, "-r instead of -p"),
         ({"name": "../outside"}, "one folder's name"),
         ({"name": ".."}, "one folder's name"),
@@ -56,13 +55,13 @@ def test_bad_settings_name_the_cause(parameters, message):
 )
 def test_impossible_studies_stop_before_training(tiny, parameters, message):
     with pytest.raises(SettingsError, match=message):
-        plan_ablation(tiny(**parameters))
+        first_jobs(tiny(**parameters))
     assert not Path("outputs/runs").exists()
 
 
 def test_training_takes_one_loss(tiny):
     with pytest.raises(SettingsError, match="one loss"):
-        plan_training(tiny(loss="l1,l2"))
+        one_job(tiny(loss="l1,l2"))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -97,4 +96,10 @@ def test_precedence_and_paths(book, monkeypatch):
 
 def test_the_reference_describes_every_parameter():
     text = (ROOT / "docs/parameters.md").read_text()
-    assert [name for name in Settings.model_fields if f"`{name}`" not in text] == []
+    assert [name for name in NAMES if f"`{name}`" not in text] == []
+
+
+def test_an_old_copy_of_the_paper_preset_is_still_the_papers():
+    Path("params/paper.yaml").write_text("preset: paper\nsize: paper\nsteps: 7\n")
+    settings = load_settings(preset="paper")
+    assert (settings.optimizer, settings.rate, settings.batch_size, settings.steps) == ("Adam", 1e-4, 16, 7)

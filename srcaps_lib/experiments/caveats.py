@@ -1,0 +1,52 @@
+"""What a reader must know beside a verdict: where arms differed in more than the idea, or a setting could not work."""
+
+from collections.abc import Iterator
+
+from srcaps_lib.experiments.results import Results
+
+_FAIR_START = 0.05  # In dB.
+_FORGOTTEN_START = 0.05  # The share of the starting weights that may be left in an average.
+
+
+def caveats(results: Results) -> list[str]:
+    return list(dict.fromkeys([*_of_jobs(results), *_of_runs(results), *_of_starts(results), *_of_tunings(results)]))
+
+
+def _of_jobs(results: Results) -> Iterator[str]:
+    for job in results.jobs.values():
+        budget = job.recipe.budget
+        yield from job.data.notes
+        yield from job.start.notes if job.start else ()
+        if job.start and job.start.has_unknown_pictures:
+            yield f"What {job.start.name} was trained on is not known, so it may have seen the test pictures."
+        if job.settings.precision not in ("auto", budget.precision):
+            yield f"A CPU cannot train in {job.settings.precision}, so these runs use {budget.precision}."
+        if budget.ema and (left := budget.ema**budget.steps) > _FORGOTTEN_START:
+            yield f"With ema {budget.ema:g} and {budget.steps:,} steps, {left:.0%} of the average is still the start."
+
+
+def _of_runs(results: Results) -> Iterator[str]:
+    for arm, runs in results.runs.items():
+        for failure in filter(None, (run.provenance.get("compile_failure") for run in runs)):
+            yield f"{arm} was trained without compilation, which failed: {failure}"
+
+
+def _of_starts(results: Results) -> Iterator[str]:
+    if "validation_psnr" not in results.history:
+        return
+    starts = results.history[results.history.step == 0].groupby(["validation_data", "arm"]).validation_psnr.mean()
+    for (images, arm), psnr in starts.items():
+        control = results.controls.get(arm)
+        if (images, control) in starts and abs(lead := psnr - starts[images, control]) > _FAIR_START:
+            yield (
+                f"Before any training, {arm} is {abs(lead):.2f} dB {'ahead of' if lead > 0 else 'behind'} {control} on "
+                "validation. The arms do not begin equally good, so part of the difference may be the start's."
+            )
+
+
+def _of_tunings(results: Results) -> Iterator[str]:
+    for arm, tuning in results.tunings.items():
+        if not tuning.problem and tuning.wider:
+            yield f"{arm}'s best {tuning.name}, {tuning.value(tuning.best):g}, is still at the edge of its grid."
+        if others := [other for other in results.jobs if other not in results.tunings]:
+            yield f"Not tuned, since they have no {tuning.name}: {', '.join(others)}."

@@ -1,0 +1,42 @@
+"""LPIPS (Zhang et al. 2018), from its authors' package, on the VGG backbone."""
+
+import warnings
+from functools import cache
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from srcaps_lib.base import workbook
+from srcaps_lib.base.errors import SettingsError, StorageError
+
+VGG_REPOSITORY, VGG_FILE = "timm/vgg16.tv_in1k", "data/vgg16/model.safetensors"
+
+
+def lpips(sr: Tensor, hr: Tensor) -> Tensor:
+    return _network(workbook.resolve(VGG_FILE))(sr, hr, normalize=True)
+
+
+@cache
+def _network(weights: Path) -> nn.Module:
+    try:
+        from huggingface_hub import hf_hub_download
+        from lpips import LPIPS
+    except ImportError:
+        raise SettingsError("LPIPS needs an extra. Run: pip install lpips huggingface_hub") from None
+    try:
+        if not weights.exists():
+            hf_hub_download(VGG_REPOSITORY, weights.name, local_dir=weights.parent)
+        stored = safetensors.torch.load_file(weights)
+    except Exception as error:  # Each HTTP library has errors of its own.
+        raise StorageError(
+            f"LPIPS needs VGG's weights, which cannot be fetched or read ({type(error).__name__}). Save "
+            f"https://huggingface.co/{VGG_REPOSITORY}/resolve/main/{weights.name} as {weights}."
+        ) from error
+    # pnet_rand stops the package from fetching the backbone itself. It builds it in a way that torchvision warns of.
+    with warnings.catch_warnings(action="ignore"), torch.random.fork_rng(devices=[]):
+        network = LPIPS(net="vgg", pnet_rand=True, verbose=False)
+    # It cuts VGG's layers into slices, and keeps their numbers.
+    network.net.load_state_dict({key: stored["features." + key.split(".", 1)[1]] for key in network.net.state_dict()})
+    return network

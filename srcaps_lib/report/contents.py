@@ -1,0 +1,135 @@
+"""What each notebook's report holds, in the order of its page: the answer, the evidence, then the background."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from srcaps_lib.base.errors import DataError, TrainingError
+from srcaps_lib.base.files import slug
+from srcaps_lib.config import Settings
+from srcaps_lib.experiments.forecast import Forecast
+from srcaps_lib.experiments.results import Results
+from srcaps_lib.experiments.search import Trials
+from srcaps_lib.images import encode
+from srcaps_lib.report import Attachments, Report, View, wording
+from srcaps_lib.report.views import (
+    answers,
+    costs,
+    enlargements,
+    learning,
+    limits,
+    mechanisms,
+    pictures,
+    surveys,
+    trials,
+)
+from srcaps_lib.upscale.photos import Enlargement
+
+_PICTURES = pictures.crops, pictures.flip_maps, pictures.wipe
+_OTHER_SCORES = answers.all_scores, answers.orientation
+
+
+def _views(subject: Any, *functions: Callable[[Any], Any]) -> dict[str, View]:
+    return {function.__name__: partial(function, subject) for function in functions}
+
+
+def of_study(notebook: str, settings: Settings, conditions: list[Results], title: str = "") -> Report:
+    last = conditions[-1]
+    views = _views(conditions, answers.verdict) | _views(last, answers.score_table)
+    if notebook != "train":
+        views |= _views(last, answers.effects) | _views(conditions, answers.conditions)
+    views |= _views(conditions, trials.tuning)
+    answer = list(views)
+    if notebook == "baselines":
+        views |= _views(last, costs.costs, costs.quality_against_cost)
+    views |= _views(last, learning.learning_curves, learning.adaptive_parameters, *_PICTURES, *_OTHER_SCORES)
+    views |= _views(conditions, limits.limits) | _views(last, costs.design, mechanisms.mechanisms)
+
+    jobs = [job for results in conditions for job in results.jobs.values()]
+    if used := {job.recipe.budget.precision for job in jobs if job.settings.precision == "auto"}:
+        settings = settings if "precision" in settings.lists else settings.changed(precision=used.pop())
+    titles = {"train": f"Training {last.arms[-1]}", "baselines": "The models under one budget"}
+    failures = [f"\n- {line}" for results in conditions for line in wording.failures(results)]
+    return Report(
+        notebook,
+        title or titles.get(notebook) or wording.question(last),
+        wording.headline(last)[1],
+        settings,
+        views,
+        answer,
+        conditions,
+        identity=[name for job in jobs for name in (job.recipe_folder.name, *(t.fingerprint for t in job.data.tests))],
+        failure=TrainingError("Some runs failed; the others are saved." + "".join(failures)) if failures else None,
+    )
+
+
+def of_dry_run(notebook: str, settings: Settings, forecast: Forecast) -> Report:
+    finding, views = costs.forecast_in_words(forecast), _views(forecast, costs.plan)
+    return Report(notebook, "A dry run", finding, settings, views, list(views), table=forecast.runs)
+
+
+def of_search(settings: Settings, tried: Trials, confirmed: list[Results]) -> Report:
+    report = of_study("search", settings, confirmed, "Hyperparameter search")
+    answer = {name: report.views[name] for name in report.answer}
+    background = {name: report.views[name] for name in ("limits", "design")}
+    report.views = answer | _views(tried, trials.trial_curves, trials.setting_effects) | background
+    report.attachments = lambda: [("winner.yaml", tried.winner_file())]
+    return report
+
+
+def of_evaluation(settings: Settings, results: Results) -> Report:
+    def images() -> Attachments:
+        """Named so that each method's folder works as a method."""
+        folders = list(map(slug, results.arms))
+        for number, (folder, method) in enumerate(zip(folders, results.methods.values(), strict=True), start=1):
+            folder += f"-{number}" * (folders.count(folder) > 1)
+            for test in results.tests:
+                for entry in test.entries:
+                    yield (
+                        f"images/{folder}/{test.name}/{entry.name.rpartition('.')[0]}.png",
+                        encode(method(test, entry)),
+                    )
+
+    views = _views([results], answers.verdict) | _views(results, answers.score_table, *_OTHER_SCORES, *_PICTURES)
+    return Report(
+        "evaluate",
+        "Scores of existing methods",
+        wording.headline(results)[1],
+        settings,
+        views | _views([results], limits.limits),
+        list(views)[:2],
+        [results],
+        identity=[test.fingerprint for test in results.tests],
+        attachments=images if settings.save_images else tuple,
+    )
+
+
+def of_analysis(settings: Settings, groups: list[Results], notes: list[str]) -> Report:
+    views: dict[str, View] = {"inventory": partial(surveys.inventory, groups, notes)}
+    for view in (
+        *(answers.leaderboard, answers.effects, learning.learning_curves, costs.quality_against_cost),
+        *(surveys.best_and_worst, surveys.metric_agreement),
+    ):
+        views[view.__name__] = partial(surveys.each_group, groups, view)
+    views["limits"] = partial(surveys.each_group, groups, lambda results: limits.limits([results]))
+    return Report(
+        "analysis", "Analysis of stored runs", surveys.count(groups), settings, views, list(views)[:3], groups
+    )
+
+
+def of_enlargement(settings: Settings, files: list[Enlargement], notes: Sequence[str], onnx: bytes | None) -> Report:
+    views: dict[str, View] = {"enlarged_files": partial(enlargements.enlarged_files, files, notes)}
+    failures = "".join(f"\n- {file.name}: {file.note}" for file in files if not (file.output or file.is_skipped))
+    return Report(
+        "upscale",
+        "Enlarged photos",
+        enlargements.count(files),
+        settings,
+        views | _views(files, enlargements.before_and_after),
+        ["enlarged_files", "before_and_after"],
+        attachments=lambda: [("model.onnx", onnx)] if onnx else [],
+        failure=DataError(f"{enlargements.count(files)} These failed:{failures}") if failures else None,
+        table=pd.DataFrame([(f.source, f.output, f.note) for f in files], columns=["source", "output", "note"]),
+    )

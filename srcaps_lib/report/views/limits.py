@@ -1,0 +1,71 @@
+"""How far a report's answer reaches. It is read without the README, so it says this itself."""
+
+import re
+from collections.abc import Iterator
+
+from srcaps_lib.config import load_settings
+from srcaps_lib.experiments.results import Results
+from srcaps_lib.report import wording
+from srcaps_lib.report.html import Section, blocks, section
+
+_PAPER_PARAMETERS = 15_109_507
+_CREDITS = {  # By how a set's name begins.
+    "builtin": "photographs that come with scikit-image, which gives them as CC0 or free of known copyright",
+    "div2k": "Agustsson and Timofte 2017",
+    "set5": "Bevilacqua et al. 2012",
+    "set14": "Zeyde et al. 2010",
+    "b100": "Martin et al. 2001",
+    "bsds": "Martin et al. 2001",
+    "urban": "Huang et al. 2015",
+    "t91": "Yang et al. 2010",
+}
+
+
+def _credit(name: str) -> str:
+    parts = name.lower().split("+")
+    known = (
+        next((text for key, text in _CREDITS.items() if re.match(rf"{key}(\d00|12)?([\W_]|$)", part)), "")
+        for part in parts
+    )
+    return "; ".join(dict.fromkeys(text or "pictures that the report's author supplied" for text in known))
+
+
+def _of_budget(conditions: list[Results]) -> Iterator[str]:
+    last, paper = conditions[-1], load_settings(preset="paper")
+    if not (configs := [runs[0].config for runs in last.runs.values() if runs]):
+        yield "These methods may have had different data and budgets, so the table ranks results, not ideas."
+        return
+    budget = configs[0].recipe.budget
+    ours, theirs = (each.steps * each.batch_size * each.patch_size**2 for each in (budget, paper))
+    yield (
+        f"{next(iter(last.runs))} trained {configs[0].parameters:,} parameters for {budget}. The paper trains "
+        f"{_PAPER_PARAMETERS:,} for {paper.steps:,} steps of {paper.batch_size} patches of {paper.patch_size} px"
+        + (f", which is {theirs / ours:,.0f} times the pixels." if theirs > 2 * ours else ".")
+    )
+    if not last.jobs:
+        yield "These runs are pooled after the fact, so take the verdicts as leads for a planned ablation."
+    elif len(last.jobs) > 1:
+        remedy = "" if last.tunings else " An idea may want another rate: -p tune learning_rate finds each arm's own."
+        yield f"The arms were compared {wording.fairness(last)}.{remedy}"
+        if len(conditions) == 1:
+            yield "An effect can fade or grow with training: -p across steps=... repeats this at several budgets."
+    seeds = max(map(len, last.runs.values()))
+    yield (
+        f"Intervals over {seeds} seeds cover the luck of training, not the choice of test pictures."
+        if seeds > 1
+        else "There is one seed, so the luck of training is unmeasured."
+    )
+
+
+def _of_pictures(results: Results) -> Iterator[str]:
+    if not results.tests:
+        yield f"Tested on {results.scores.image.nunique()} images of {results.primary[0]}: {_credit(results.primary[0])}."
+    for images in results.tests:
+        yield f"Tested on {images}: {_credit(images.name)}."
+    for name in dict.fromkeys(runs[0].config.train_data for runs in results.runs.values() if runs):
+        yield f"Trained on {name}: {_credit(name)}."
+
+
+def limits(conditions: list[Results]) -> Section:
+    tested = (line for results in conditions for line in _of_pictures(results))
+    return section("Limits", blocks.items([*_of_budget(conditions), *dict.fromkeys(tested)]))

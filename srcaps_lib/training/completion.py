@@ -1,0 +1,39 @@
+"""Bringing one run to its scores, from wherever it stands."""
+
+import traceback
+from functools import cache
+from typing import TypeAlias
+
+import pandas as pd
+
+from srcaps_lib import runs
+from srcaps_lib.base.errors import TrainingError, WorkbookError, WriteError
+from srcaps_lib.base.hardware import find_device
+from srcaps_lib.training.distributed import train_on_devices
+from srcaps_lib.training.job import Job
+from srcaps_lib.training.loop import Observer, train
+from srcaps_lib.upscale.scoring import stored_scores
+
+Outcome: TypeAlias = pd.DataFrame | str  # A run's scores, or why it has none.
+
+
+def complete(job: Job, observe: Observer | None = None, wait: bool = True) -> Outcome:
+    """A failure is returned, so that it does not cost the other runs."""
+    run, observe = job.run, observe or (lambda step, history: None)
+    with runs.locked(run.folder, wait):
+        try:
+            run.check_is_of(job.recipe, job.behaviour, job.seed)  # Also refuses a newer format, before any write.
+            if reason := run.divergence:
+                return reason
+            if not run.is_done:
+                (train_on_devices if job.settings.devices > 1 else train)(job, observe)
+            run.check_records()  # Found here, damage costs this arm; found by a view, it would cost the report.
+            weights = run.read_weights()
+            load = cache(lambda: run.load_model(weights).to(find_device(job.settings.device)))
+            return stored_scores(run.folder, load, job.data.tests, job.metrics)
+        except WriteError:
+            raise
+        except Exception as error:
+            if not isinstance(error, TrainingError):
+                run.log("failed: " + traceback.format_exc())
+            return str(error) if isinstance(error, WorkbookError) else f"{type(error).__name__}: {error}"

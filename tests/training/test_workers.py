@@ -1,0 +1,75 @@
+import os
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+
+from srcaps_lib.base.errors import Interrupted
+from srcaps_lib.base.hardware import using_threads
+from srcaps_lib.losses import LOSSES
+from srcaps_lib.training import workers
+from srcaps_lib.training.workers import Capacity
+from tests.helpers import lock_holder, outcome, results_of, start, wait_for
+
+
+def trained_to(step, count=2):
+    logs = [path for path in Path("outputs/runs").glob("*/*/train.log") if f"step {step}:" in path.read_text()]
+    return logs if len(logs) >= count else []
+
+
+def test_capacity_follows_cores_memory_and_runs(tiny, monkeypatch):
+    monkeypatch.setattr(workers.loky, "cpu_count", lambda: 8)
+    monkeypatch.setattr(workers, "memory_of", lambda device: 10e9)
+    with using_threads(8):
+        for runs, memory, expected in ((20, 1e9, (8, 1)), (3, 1e9, (3, 2)), (20, 3e9, (2, 4)), (20, 99e9, (1, 8))):
+            found = Capacity.for_study(tiny(), runs, memory)
+            assert (found.workers, found.threads) == expected
+        monkeypatch.setattr(workers, "find_device", lambda name: torch.device("cuda:0"))
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+        shared = Capacity.for_study(tiny(device="auto", gpus_per_run=0.5), 20, 1e9)
+    assert (shared.workers, shared.devices, shared.workers_per_device) == (4, ("cuda:0", "cuda:1"), 2)
+
+
+def test_workers_survive_an_interrupt_a_killed_parent_and_a_killed_peer(tiny, monkeypatch):
+    settings = tiny(loss="l2", steps=300, validations=30, seeds=1, workers=2)
+    parent = start(settings)
+    wait_for(lambda: trained_to(10))
+    orphans = psutil.Process(parent.pid).children(recursive=True)
+    parent.kill(), parent.wait()
+    wait_for(lambda: all(not p.is_running() or p.status() == psutil.STATUS_ZOMBIE for p in orphans), 20)
+    assert not list(Path("outputs/runs").glob("*/*/done.json"))
+
+    def once_at(step, act):
+        act(wait_for(lambda: trained_to(step, 1))[0].parent)
+
+    with ThreadPoolExecutor() as pool:
+        pool.submit(once_at, 100, lambda folder: signal.pthread_kill(threading.main_thread().ident, signal.SIGINT))
+        with pytest.raises(Interrupted, match=r"0 of 2 runs are finished\. Run it again"):
+            results_of(settings)
+        assert not [p for p in psutil.Process().children() if any(".lock" in file.path for file in p.open_files())]
+        pool.submit(once_at, 200, lambda folder: os.kill(lock_holder(folder), signal.SIGKILL))
+        (failure,) = results_of(settings).failures
+    assert "worker was lost" in failure.reason
+    resumed, whole = results_of(settings), results_of(settings.changed(workers=1, output_dir="whole"))
+    assert [outcome(runs[0]) for runs in resumed.runs.values()] == [outcome(runs[0]) for runs in whole.runs.values()]
+
+
+def test_a_cells_loss_goes_to_workers_and_code_that_cannot_stays_here(tiny, monkeypatch, capsys):
+    def noting_its_process(sr, hr):
+        Path(f"seen-{os.getpid()}").touch()
+        return (sr - hr).abs().pow(3).mean()
+
+    monkeypatch.setitem(LOSSES, "cubic", noting_its_process)
+    monkeypatch.setattr("srcaps_lib.images.filters._EPSILON", 0.1)  # Workers import the module without this edit.
+    spread = results_of(tiny(loss="cubic,sobel_l1", seeds=1, workers=2))
+    assert len(list(Path().glob("seen-*"))) > 1
+    assert [line.split(",")[0] for line in capsys.readouterr().out.splitlines() if "cannot go" in line] == ["sobel_l1"]
+    assert spread.scores.equals(results_of(tiny(loss="cubic,sobel_l1", seeds=1, output_dir="serial")).scores)
+
+    lock = threading.Lock()
+    monkeypatch.setitem(LOSSES, "unpicklable", lambda sr, hr: (sr - hr).abs().mean() * (not lock.locked()))
+    assert results_of(tiny(loss="unpicklable", workers=2)).failures == []
