@@ -124,6 +124,8 @@ def _split_by_marks(files: list[Path], scale: int) -> tuple[list[Path], list[Pat
         hr_files = (selfexsr["HR", other] for other in (scale, 4, 3, 2))
         return next(filter(None, hr_files), []), selfexsr["LR", scale]
     marks = {path: mark[0] for path in files if (mark := _LR_MARK.search(name_key(path)))}
+    if not marks:
+        return files, []
     others = [path for path in files if path not in marks]
     has_partners = len(files_by_key(map(picture_key, others), marks)[None]) < len(marks)
     if not has_partners and all(picture_key(path) == name_key(path) for path in others):

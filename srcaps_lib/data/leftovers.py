@@ -25,16 +25,20 @@ def account_for_leftovers(listing: Listing, folder: Path, scale: int, is_explici
     """Adds a problem where the user may have meant unused pictures to count, and a note for the rest."""
     hr_folder = listing.pairs[0].hr.parent
     lr_neighbours = [] if is_explicit else _neighbours_named_lr(hr_folder)
-    used = {path for pair in listing.pairs for path in (pair.hr, pair.lr) if path}
-    used_folders = {path.parent for path in used}
-    unused = [path for path in _files_under([folder, *lr_neighbours]) if path not in used]
+    used = {str(path) for pair in listing.pairs for path in (pair.hr, pair.lr) if path}
+    pictures_below, unused = [], []
+    for place, names in _files_under([folder, *lr_neighbours]):
+        left = [name for name in names if os.path.join(place, name) not in used]
+        if hr_folder in place.parents and any(name.lower().endswith(IMAGE_SUFFIXES) for name in left):
+            pictures_below.append(f"{place.relative_to(hr_folder)}/")
+        where = f"{os.path.relpath(place, folder)}/"
+        unused += [where] if left == names and place != folder else [os.path.normpath(where + name) for name in left]
 
     if not is_explicit:
-        with_pictures = sorted({path.parent for path in unused if path.suffix.lower() in IMAGE_SUFFIXES})
-        if below := [f"{path.relative_to(hr_folder)}/" for path in with_pictures if hr_folder in path.parents]:
+        if pictures_below:
             listing.problems.append(
-                f"{hr_folder} also has pictures in {some(below)}. List the folders that you want, with commas. "
-                f"{HOW_TO_NAME}"
+                f"{hr_folder} also has pictures in {some(pictures_below)}. "
+                f"List the folders that you want, with commas. {HOW_TO_NAME}"
             )
         elif listing.pairs[0].lr is None and (small := _folder_of_lr_copies(listing, lr_neighbours, scale)):
             if _HR_WORD.search(hr_folder.name.lower()):
@@ -43,25 +47,23 @@ def account_for_leftovers(listing: Listing, folder: Path, scale: int, is_explici
                     f"as {hr_folder}{PAIR_SIGN}{small}. To do without, name it as {hr_folder}{PAIR_SIGN}{BICUBIC}."
                 )
             else:
-                place = os.path.relpath(small, folder)
-                listing.notes.append(f"{listing.name}: its small copies in {place}/ are not used. {HOW_TO_NAME}")
+                where = os.path.relpath(small, folder)
+                listing.notes.append(f"{listing.name}: its small copies in {where}/ are not used. {HOW_TO_NAME}")
 
-    # A folder that is left out whole is named once. Files for other scales are no surprise.
-    shown = dict.fromkeys(path if path.parent in used_folders else path.parent for path in unused)
-    names = [os.path.relpath(path, folder) + "/" * path.is_dir() for path in shown]
-    if names := [name for name in names if not is_for_another_scale(name, scale)]:
-        listing.notes.append(f"{listing.name}: these files are not used: {some(names)}.")
+    if unused := [name for name in unused if not is_for_another_scale(name, scale)]:
+        listing.notes.append(f"{listing.name}: these files are not used: {some(unused)}.")
 
 
-def _files_under(folders: list[Path]) -> Iterator[Path]:
+def _files_under(folders: list[Path]) -> Iterator[tuple[Path, list[str]]]:
+    """Each folder that has files, with their names."""
     seen = set()  # Links may lead in a circle.
-    for folder in folders:
-        for place, subfolders, names in os.walk(folder, followlinks=True):
-            is_new = os.path.realpath(place) not in seen
-            seen.add(os.path.realpath(place))
-            subfolders[:] = sorted(name for name in subfolders if is_new and not name.startswith(_HIDDEN))
-            names = [name for name in names if is_new and name[0] != "." and not name.lower().endswith(_PAPERWORK)]
-            yield from (Path(place, name) for name in sorted(names))
+    for place, subfolders, names in (level for top in folders for level in os.walk(top, followlinks=True)):
+        is_new = os.path.realpath(place) not in seen
+        seen.add(os.path.realpath(place))
+        subfolders[:] = sorted(name for name in subfolders if is_new and not name.startswith(_HIDDEN))
+        names = sorted(name for name in names if name[0] != "." and not name.lower().endswith(_PAPERWORK))
+        if is_new and names:
+            yield Path(place), names
 
 
 def _neighbours_named_lr(hr_folder: Path) -> list[Path]:

@@ -1,5 +1,6 @@
 """File names as text that can be stored and compared."""
 
+import os
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -13,7 +14,8 @@ def clean_text(text: str) -> str:
 
 def name_key(path: Path | str) -> str:
     """A file's stem, in a form that survives a copy between file systems."""
-    return unicodedata.normalize("NFC", clean_text(Path(path).stem)).casefold()
+    stem, _ = os.path.splitext(os.path.basename(path))  # Far quicker than pathlib, and sets have many files.
+    return unicodedata.normalize("NFC", clean_text(stem)).casefold()
 
 
 def picture_key(path: Path | str) -> str:
