@@ -1,7 +1,7 @@
 PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: demo test lint bench lab
+.PHONY: demo test lint bench gpu-check lab
 
 demo: .venv/.installed
 	papermill notebooks/ablation.ipynb outputs/ablation.ipynb -p loss sobel_l1 --log-output --no-progress-bar
@@ -17,6 +17,9 @@ lint: .venv/.installed-dev
 
 bench: .venv/.installed-dev
 	sh tests/loopback-only.sh python -m benchmarks $(ONLY)
+
+gpu-check: .venv/.installed-dev
+	python -m benchmarks.gpu
 
 lab: .venv/.installed
 	jupyter lab notebooks

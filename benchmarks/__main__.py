@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import images, quality, steps, studies
+from benchmarks import batches, images, quality, steps, studies
 from srcaps_lib.base import workbook
 from srcaps_lib.base.hardware import best_precision, describe, find_device
 from srcaps_lib.cli import lay_out
@@ -17,9 +17,10 @@ BENCHMARKS = {
     "srcaps": steps.srcaps,
     "peers": steps.peers,
     "overheads": steps.overheads,
-    "gpu": steps.gpu,
+    "batches": batches.batches,
     "smoke": studies.smoke,
-    "spreading": studies.spreading,
+    "workers": studies.workers,
+    "forecast": studies.forecast,
     "photo": images.large_photo,
     "cache": images.large_data_set,
     "widgets": images.widget_latency,

@@ -2,9 +2,9 @@
 
 import pandas as pd
 
+from srcaps_lib import ablate, baselines
 from srcaps_lib.base import files, workbook
-from srcaps_lib.config import load_settings, read_params
-from srcaps_lib.experiments.designs import plan_ablation, plan_baselines, run_study
+from srcaps_lib.config.values import read_params
 from srcaps_lib.report import figures, wording
 
 KEPT_METRICS = ("psnr", "ssim", "three_psnr", "three_ssim", "psnr_diagonal", "diagonal_gap")
@@ -12,7 +12,7 @@ KEPT_METRICS = ("psnr", "ssim", "three_psnr", "three_ssim", "psnr_diagonal", "di
 if __name__ == "__main__":
     budget = read_params(workbook.resolve("params/findings.yaml"))
     studies = {
-        path.stem: run_study(plan_ablation(load_settings(**read_params(path) | budget)))
+        path.stem: ablate(**read_params(path) | budget).groups[0]
         for path in sorted(workbook.resolve("params/studies").glob("*.yaml"))
     }
     everything = studies.pop("everything")
@@ -21,10 +21,10 @@ if __name__ == "__main__":
     everything.summary.loc[everything.effects.index, "verdict"] = everything.effects.arm.map(verdicts)
     folder = workbook.resolve("docs/findings")
     folder.mkdir(parents=True, exist_ok=True)
-    figures.forest(everything, everything.primary, wording.measure_name(everything.primary)).savefig(
+    figures.forest(everything, list(everything.controls), wording.measure_name(everything)).savefig(
         folder / "forest.png", dpi=130
     )
 
-    studies["baselines"] = run_study(plan_baselines(load_settings(**budget)))
+    studies["baselines"] = baselines(**budget).groups[0]
     summary = pd.concat({name: results.summary for name, results in studies.items()}, names=["study"]).reset_index(0)
     files.write_csv(folder / "summary.csv", summary[summary.metric.isin(KEPT_METRICS)].round(5))

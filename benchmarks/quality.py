@@ -1,15 +1,13 @@
 """Scores that the defaults must reach. SRCAPS_DATA names a folder that holds Set5, Set14 and Urban12."""
 
 import os
-import statistics
 from pathlib import Path
 
 import pandas as pd
 
 from benchmarks.measure import notebook_seconds, show
-from srcaps_lib.config import load_settings
+from srcaps_lib import ablate
 from srcaps_lib.data.splits import load_tests
-from srcaps_lib.experiments.designs import plan_training, run_study
 from srcaps_lib.metrics import score
 from srcaps_lib.upscale import load_model, upscale
 
@@ -22,24 +20,23 @@ def _sets(*names: str) -> list[str]:
 
 
 def quick() -> None:
-    minutes = notebook_seconds("ablation", loss="sobel_l1") / 60
-    show("the headline ablation", f"{minutes:.1f} min", "6 min")
-    notebook_seconds("ablation", loss="sobel_l1", test_data=_sets("Set5")[0], protocols="y", name="scored")
-    bicubic, control = pd.read_csv("outputs/reports/scored/summary.csv")["mean"][:2]
-    show("its control on Set5, 3 seeds", f"{control:.2f} dB (bicubic {bicubic:.2f})", "29.3 dB")
+    show("the demo", f"{notebook_seconds('ablation', loss='sobel_l1'):.0f} s")
+    demo = ablate(loss="sobel_l1").summary.iloc[2]
+    radius = demo.difference_high - demo.difference
+    show("its effect, with the 95% interval", f"{demo.difference:+.3f} ± {radius:.3f} dB", "± 0.06")
+    bicubic, control, _ = ablate(loss="sobel_l1", test_data=_sets("Set5"), metrics="psnr").summary["mean"][:3]
+    show("its control on Set5", f"{control:.2f} dB (bicubic {bicubic:.2f})", "29.9 dB")
+    for test_data in ("builtin_test", *_sets("Set5")):
+        row = ablate(loss="adaptive", test_data=test_data, metrics="psnr").summary.iloc[2]
+        figure = f"{row.difference:+.3f} ± {row.difference_high - row.difference:.3f} dB"
+        show(f"the adaptive loss less L1, on {row.dataset}", figure, "over -0.15")
 
 
 def precision() -> None:
-    means, test_data = {}, _sets("Set5")
-    for name, choices in {"float32": {"compile": False}, "bf16": {"compile": True}}.items():
-        plans = (
-            plan_training(load_settings(seed=seed, precision=name, test_data=test_data, protocols="y", **choices))
-            for seed in range(3)
-        )
-        means[name] = [run_study(plan).effects["mean"].iloc[0] for plan in plans]
-    gaps = [tuned - plain for plain, tuned in zip(*means.values(), strict=True)]
-    figure = f"{statistics.mean(gaps):+.3f} dB ({', '.join(f'{gap:+.2f}' for gap in gaps)})"
-    show("compiled bf16 less float32 training, Set5, 3 seeds", figure, "within 0.05 dB")
+    arms = {"control": {"precision": "float32"}, "bf16": {"precision": "bf16"}}
+    row = ablate(arms=arms, compile=True, test_data=_sets("Set5"), metrics="psnr").summary.iloc[2]
+    figure = f"{row.difference:+.3f} ± {row.difference_high - row.difference:.3f} dB"
+    show("bf16 less float32 training, compiled, on Set5", figure, "within 0.05 dB")
 
 
 def pretrained() -> None:

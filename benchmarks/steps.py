@@ -9,8 +9,9 @@ from torch import Tensor, nn
 from benchmarks.measure import gigabytes, isolated, seconds, show
 from srcaps_lib.base.hardware import best_precision, find_device, reusing_memory
 from srcaps_lib.config import load_settings
+from srcaps_lib.config.parts import LISTABLE
 from srcaps_lib.data.patches import Patches
-from srcaps_lib.experiments.study import load_data
+from srcaps_lib.experiments.planning import load_data
 from srcaps_lib.losses import build_loss
 from srcaps_lib.models import build_model
 from srcaps_lib.models.cost import multiply_adds_per_pixel
@@ -20,23 +21,32 @@ from srcaps_lib.runs.recipe import make_recipe
 from srcaps_lib.training.stepper import Stepper, make_fabric
 from srcaps_lib.upscale import upscale
 
-BATCH, PATCH, PAPER_STEPS = 4, 128, 100_000
+BATCH, PATCH = 4, 128
 
 
-def _prepared(model: str, loss: str = "l1", **changes: object) -> tuple[Stepper, Patches]:
-    paper = {"size": "paper", "start": "random", "learning_rate": 1e-4, "patch_size": PATCH, "batch_size": BATCH}
-    settings = load_settings(**paper | {"device": "cpu", "compile": True} | changes)
+def prepared(model: str, loss: str = "l1", **changes: object) -> tuple[Stepper, Patches]:
+    paper = {
+        "size": "paper",
+        "start": "random",
+        "optimizer": "Adam",
+        "learning_rate": 1e-4,
+        "patch_size": PATCH,
+        "batch_size": BATCH,
+    }
+    settings = load_settings(**paper | {"device": "cpu", "compile": True} | changes, model=model, loss=loss)
     images, device = load_data(settings).train, find_device(settings.device)
-    stepper = Stepper(make_recipe(settings, images, model, loss), 0, make_fabric(device, settings.precision))
+    stepper = Stepper(make_recipe(settings, images), 0, make_fabric(device, settings.precision))
     patches = Patches(images, settings.patch_size, settings.batch_size, 0, device)
-    if settings.compile == "true" and (obstacle := stepper.compile(*patches.batch(0))):
-        print(f"  Not compiled: {obstacle}")
+    if settings.compile == "true":
+        stepper.compile(*patches.batch(0))
+    if stepper.compile_failure:
+        print(f"  Not compiled: {stepper.compile_failure}")
     return stepper, patches
 
 
 def _tuned_step(model: str, changes: dict[str, object]) -> tuple[float, float]:
     with reusing_memory():
-        stepper, patches = _prepared(model, **changes)
+        stepper, patches = prepared(model, **changes)
         return seconds(lambda: stepper.step(0, *patches.batch(0)), repeats=2), gigabytes()
 
 
@@ -127,7 +137,7 @@ def peers() -> None:
 def overheads() -> None:
     precision = best_precision(torch.device("cpu"))
     with reusing_memory():
-        stepper, patches = _prepared("srcaps", precision=precision)
+        stepper, patches = prepared("srcaps", precision=precision)
         step, (_, hr) = seconds(lambda: stepper.step(0, *patches.batch(0))), patches.batch(0)
         hr = hr / 255
         sr = (hr + 0.02 * torch.randn_like(hr)).requires_grad_()
@@ -136,26 +146,10 @@ def overheads() -> None:
             show(f"{name} loss, share of a paper-size step", f"{cost / step:.1%}", "10%")
         # The smaller the network, the more loading and logging weigh, so this is the hard case.
         quick = load_settings(precision=precision, compile=False)
-        stepper, patches = _prepared("srcaps", **quick.model_dump(exclude={"model", "loss"}) | {"device": "cpu"})
+        budget = {name: quick.parameters[name] for name in (*LISTABLE, "compile")}
+        stepper, patches = prepared("srcaps", **budget)
         step = seconds(lambda: stepper.step(0, *patches.batch(0)), repeats=19)
         run, rows = Run(quick.outputs), [{"step": 0, "loss": 0.0}] * 50
         saving = seconds(lambda: (run.save_checkpoint(stepper.state_dict()), run.save_history(rows), run.log("step")))
         extra = seconds(lambda: patches.batch(0), repeats=19) + saving * (quick.validations + 1) / quick.steps
         show("loading, logging and checkpoints, share of a quick step", f"{extra / step:.1%}", "5%")
-
-
-def gpu(steps: int = 2000) -> None:
-    if not torch.cuda.is_available():
-        print("  No CUDA device.")
-        return
-    torch.backends.cudnn.benchmark = True
-    precision = best_precision(find_device("cuda"))
-    stepper, patches = _prepared("srcaps", "adaptive", device="cuda", precision=precision, batch_size=16)
-
-    def run() -> None:
-        for step in range(steps):
-            stepper.step(step, *patches.batch(step))
-        torch.cuda.synchronize()
-
-    minutes = seconds(run, repeats=1) * PAPER_STEPS / steps / 60
-    show(f"the paper's schedule, extrapolated from {steps} steps", f"{minutes:.1f} min", "30 min on an H100")

@@ -1,43 +1,40 @@
-"""What a study costs beyond its training."""
+"""What a study costs beyond its training, and what it gains from workers."""
 
-import os
 import time
 from pathlib import Path
 
-from benchmarks.measure import isolated, notebook_seconds, show
-from srcaps_lib.config import load_settings
-from srcaps_lib.experiments.designs import plan_ablation
-from srcaps_lib.experiments.study import complete
-from srcaps_lib.runs import Run
-from srcaps_lib.training import cluster
-from srcaps_lib.training.job import Job
+from benchmarks.measure import gigabytes, isolated, notebook_seconds, show
+from srcaps_lib import ablate, train
+from srcaps_lib.runs.shelf import all_runs
 
 
 def smoke() -> None:
     total = notebook_seconds("ablation", preset="smoke", loss="sobel_l1")
-    training = sum(run.training_seconds for run in Run.all_in(Path("outputs")))
+    training = sum(run.training_seconds for run in all_runs(Path("outputs")))
     show("a smoke ablation's fixed costs", f"{total - training:.1f} s", "20 s")
 
 
-def _timed(job: Job) -> tuple[float, float]:
-    began = time.time()
-    if isinstance(outcome := complete(job), str):
-        raise RuntimeError(outcome)
-    return began, time.time()
+def _study_seconds(workers: int | None) -> float:
+    began = time.perf_counter()
+    ablate(loss="sobel_l1", workers=workers, output_dir=f"on-{workers}").raise_for_failures()
+    return time.perf_counter() - began
 
 
-def _spread(workers: int) -> tuple[float, float]:
-    settings = load_settings(steps=60, seeds=4, workers=workers, protocols="y", validations=1)
-    spans = sorted(span for _, span in cluster.spread(_timed, plan_ablation(settings).jobs, settings, lambda *_: None))
-    # From when all workers have started until the first has no work left, time outside a run is spent on Ray.
-    first, last = spans[workers - 1][0], sorted(end for _, end in spans)[-workers]
-    busy = sum(max(min(end, last) - max(began, first), 0) for began, end in spans)
-    return workers * (last - first) / busy - 1, sum(end - began for began, end in spans) / len(spans)
+def workers() -> None:
+    alone, together = (isolated(_study_seconds, count) for count in (1, None))
+    figure = f"{together:.0f} s against {alone:.0f} s: {alone / together:.2f}x"
+    show("the headline study on all cores, against one run at a time", figure, "1.4x on 2 cores")
 
 
-def spreading() -> None:
-    if not os.environ.get("SRCAPS_LOOPBACK_ONLY"):
-        print("  Needs a loopback-only namespace, as under `make bench`.")
-        return
-    overhead, run_seconds = isolated(_spread, 2)
-    show(f"8 runs of {run_seconds:.0f} s on 2 workers, time beyond the runs", f"{overhead:.1%}", "10%")
+def _foreseen_and_used(parameters: dict[str, object]) -> tuple[float, float, float, float]:
+    (foreseen,) = train(**parameters, dry_run=True).summary.itertuples()
+    began = time.perf_counter()
+    train(**parameters)
+    return foreseen.seconds, time.perf_counter() - began, foreseen.gigabytes, gigabytes()
+
+
+def forecast() -> None:
+    paper = {"size": "paper", "steps": 4, "batch_size": 4, "patch_size": 128, "validations": 1, "preset": "smoke"}
+    for name, parameters in {"quick": {}, "paper size": paper, "in float32": paper | {"precision": "float32"}}.items():
+        figure = "{:.0f} s for {:.0f}; {:.1f} GB for {:.1f}".format(*isolated(_foreseen_and_used, parameters))
+        show(f"a dry run's estimates against the run: {name}", figure)

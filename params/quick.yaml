@@ -1,2 +1,2 @@
-# The default: small models, minutes on a CPU. Its values are the defaults in srcaps_lib/config.py.
+# The default: small models, minutes on a CPU. Its values are the defaults in srcaps_lib/config/.
 preset: quick

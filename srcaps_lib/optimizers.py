@@ -111,7 +111,7 @@ class KernelMuon(optim.Optimizer):
         if matrices.shape[1] > matrices.shape[2]:
             return self._orthogonalised(matrices.mT).mT
         matrices = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=self.options["eps"])
-        if matrices.is_cuda and best_precision(matrices.device) == "bf16":
+        if best_precision(matrices.device) == "bf16":
             matrices = matrices.bfloat16()
         linear, cubic, quintic = self.options["ns_coefficients"]
         for _ in range(self.options["ns_steps"]):

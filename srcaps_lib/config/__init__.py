@@ -67,8 +67,8 @@ class Settings(BaseModel):
     squash_constant: Positive | None = None
     residual_scale: Positive | None = None
 
-    steps: Count = 1000
-    batch_size: Annotated[Count, Field(le=4096)] = 4
+    steps: Count = 600
+    batch_size: Annotated[Count, Field(le=4096)] = 8
     patch_size: Annotated[Count, Field(ge=12, le=2048)] = 60
     optimizer: Annotated[Text, AfterValidator(canonical_optimizer)] = "Muon"
     optimizer_options: kinds.Options = {}
