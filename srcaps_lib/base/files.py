@@ -128,8 +128,8 @@ def checksum(content: bytes | Path) -> str:
 
 
 def digest(content: Any, length: int = 12) -> str:
-    """A short, stable hash of anything that JSON can hold."""
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:length]
+    """A short, stable hash of anything that JSON can hold, and of paths."""
+    return hashlib.sha256(json.dumps(content, sort_keys=True, default=os.fspath).encode()).hexdigest()[:length]
 
 
 def slug(text: str) -> str:

@@ -5,6 +5,8 @@ import shlex
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from srcaps_lib.config import Settings, load_settings, values
 from srcaps_lib.config.parts import OPERATIONAL, PARAMETERS, PATHS
 from srcaps_lib.data.sources import map_paths
@@ -36,7 +38,9 @@ def _typed(name: str, value: Any) -> str:
     value = _public(name, value)
     if isinstance(value, list | tuple) and not any(isinstance(item, dict | list | tuple) for item in value):
         return ",".join("none" if item is None else str(item) for item in value)
-    return json.dumps(value) if isinstance(value, dict | list | tuple) else str(value)
+    if not isinstance(value, dict | list | tuple):
+        return str(value)
+    return yaml.safe_dump(json.loads(json.dumps(value)), default_flow_style=True, sort_keys=False, width=10**6).strip()
 
 
 def _changed(settings: Settings) -> dict[str, str]:

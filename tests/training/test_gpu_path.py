@@ -25,10 +25,9 @@ def test_nothing_stays_on_the_host_or_waits_for_the_device(case, monkeypatch):
     monkeypatch.setattr(kornia.core.check, "_KORNIA_CHECKS_ENABLED", False)
     with FakeTensorMode(), torch.no_grad():
         for module in objective.modules():
-            for tensors in (module._parameters, module._buffers):
-                tensors |= {
-                    k: torch.empty(v.shape, dtype=v.dtype, device="cuda") for k, v in tensors.items() if v is not None
-                }
+            for tensors, kind in ((module._parameters, torch.nn.Parameter), (module._buffers, torch.as_tensor)):
+                real = {name: value for name, value in tensors.items() if value is not None}
+                tensors |= {k: kind(torch.empty(v.shape, dtype=v.dtype, device="cuda")) for k, v in real.items()}
         terms = objective(*(torch.empty(2, 3, side, side, dtype=torch.uint8, device="cuda") for side in (6, 24)))
     assert all(term.is_cuda and term.dtype == torch.float32 and term.shape == () for term in terms.values())
 
@@ -64,7 +63,7 @@ def test_a_failure_on_any_compiled_call_falls_back_and_is_reported(tiny, monkeyp
 
     def compile_badly(module, **options):
         def call(*inputs):
-            calls.append(None)
+            calls.extend([None] * torch.is_grad_enabled())  # Validation runs uncompiled.
             if len(calls) == 20:
                 raise RuntimeError("CUDA error: operation failed during capture")
             return module._call_impl(*inputs)

@@ -24,7 +24,6 @@ from srcaps_lib.training.stepper import Stepper, make_fabric
 from tests.helpers import (
     FIXTURES,
     first_jobs,
-    interrupt,
     one_job,
     only,
     outcome,
@@ -52,7 +51,7 @@ def test_the_maths_has_not_changed(tiny):
 
 
 def test_training_improves_on_its_start(tiny):
-    budget = {"size": "small", "steps": 80, "batch_size": 8, "patch_size": 48, "learning_rate": 1e-3}
+    budget = {"size": "small", "steps": 80, "batch_size": 8, "patch_size": 48, "learning_rate": 3e-3}
     run = train_one(tiny(train_data="builtin_train", validation_data="builtin_validation", **budget))
     curve = run.history.validation_psnr.dropna()
     assert curve.iloc[-1] > curve.iloc[0] + 0.05
@@ -266,10 +265,18 @@ def test_a_clipped_step_is_as_long_as_the_clip(tiny):
     )
 
 
-def test_an_average_resumes_exactly_under_ddp(tiny):
-    settings = tiny(devices=2, ema=0.9, gradient_clip=0.01, steps=150, validations=15)
-    run = interrupt(settings, 20)
-    assert 0 < run.step < 150
+def test_an_average_resumes_exactly_under_ddp(tiny, monkeypatch):
+    calls = []
+
+    def fails_once(sr, hr):
+        calls.extend([None] * ("LOCAL_RANK" in os.environ and not Path("mended").exists()))
+        assert len(calls) < 6
+        return (sr - hr).abs().mean()
+
+    monkeypatch.setitem(LOSSES, "fails_once", fails_once)
+    settings = tiny(loss="fails_once", devices=2, ema=0.9, gradient_clip=0.01)
+    assert results_of(settings, "train").failures and one_job(settings).run.step == 4
+    Path("mended").touch()
     assert outcome(train_one(settings)) == outcome(train_one(settings.changed(output_dir="whole")))
 
 

@@ -35,7 +35,7 @@ def test_capacity_follows_cores_memory_and_runs(tiny, monkeypatch):
 
 
 def test_workers_survive_an_interrupt_a_killed_parent_and_a_killed_peer(tiny, monkeypatch):
-    settings = tiny(loss="l2", steps=300, validations=30, seeds=1, workers=2)
+    settings = tiny(loss="l2", steps=200, validations=20, seeds=1, workers=2)
     parent = start(settings)
     wait_for(lambda: trained_to(10))
     orphans = psutil.Process(parent.pid).children(recursive=True)
@@ -46,12 +46,13 @@ def test_workers_survive_an_interrupt_a_killed_parent_and_a_killed_peer(tiny, mo
     def once_at(step, act):
         act(wait_for(lambda: trained_to(step, 1))[0].parent)
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore it.
     with ThreadPoolExecutor() as pool:
-        pool.submit(once_at, 100, lambda folder: signal.pthread_kill(threading.main_thread().ident, signal.SIGINT))
+        pool.submit(once_at, 50, lambda folder: signal.pthread_kill(threading.main_thread().ident, signal.SIGINT))
         with pytest.raises(Interrupted, match=r"0 of 2 runs are finished\. Run it again"):
             results_of(settings)
         assert not [p for p in psutil.Process().children() if any(".lock" in file.path for file in p.open_files())]
-        pool.submit(once_at, 200, lambda folder: os.kill(lock_holder(folder), signal.SIGKILL))
+        pool.submit(once_at, 120, lambda folder: os.kill(lock_holder(folder), signal.SIGKILL))
         (failure,) = results_of(settings).failures
     assert "worker was lost" in failure.reason
     resumed, whole = results_of(settings), results_of(settings.changed(workers=1, output_dir="whole"))

@@ -59,7 +59,8 @@ def _of_budget(conditions: list[Results]) -> Iterator[str]:
 
 def _of_pictures(results: Results) -> Iterator[str]:
     if not results.tests:
-        yield f"Tested on {results.scores.image.nunique()} images of {results.primary[0]}: {_credit(results.primary[0])}."
+        name = results.primary[0]
+        yield f"Tested on {results.scores.image.nunique()} images of {name}: {_credit(name)}."
     for images in results.tests:
         yield f"Tested on {images}: {_credit(images.name)}."
     for name in dict.fromkeys(runs[0].config.train_data for runs in results.runs.values() if runs):
