@@ -2,8 +2,10 @@
 
 import threading
 import time
+from functools import partial
 from pathlib import Path
 
+import onnxruntime
 import torch
 
 from benchmarks.measure import gigabytes, isolated, seconds, show
@@ -12,26 +14,22 @@ from srcaps_lib.data.cache import load_images
 from srcaps_lib.data.patches import Patches
 from srcaps_lib.data.sources import built_in_photo
 from srcaps_lib.images import read_image, resize, write_image
-from srcaps_lib.models import build_model, model_options
 from srcaps_lib.report import widgets
-from srcaps_lib.upscale import photos, upscale
+from srcaps_lib.upscale import load_model, photos, upscale
+from srcaps_lib.upscale.to_onnx import export_onnx
 
 
 def _photo(height: int, width: int) -> torch.Tensor:
     return resize(read_image(built_in_photo("coffee.png")), height, width)
 
 
-def _quick_model() -> torch.nn.Module:
-    return build_model("srcaps", start="interpolating", **model_options("srcaps", "small"))
-
-
 def _enlarge(path: Path) -> tuple[float, float]:
-    model = _quick_model()
-    return seconds(lambda: photos.enlarge_files(model, [path], load_settings()), repeats=1, warm_up=0), gigabytes()
+    model = load_model()
+    return seconds(lambda: photos.enlarge_files(model, path, "enlarged"), repeats=1, warm_up=0), gigabytes()
 
 
 def _upscale_memory(path: Path) -> float:
-    upscale(_quick_model(), read_image(path))
+    upscale(load_model(), read_image(path))
     return gigabytes()
 
 
@@ -39,9 +37,52 @@ def large_photo() -> None:
     write_image("small.jpg", _photo(949, 1265))
     write_image("large.jpg", _photo(3000, 4000))
     (small, _), (large, memory) = (isolated(_enlarge, Path(name)) for name in ("small.jpg", "large.jpg"))
-    show("12 megapixels at x4, file to file, quick model", f"{large:.0f} s, {memory:.2f} GB", "4 GB")
+    show("12 megapixels at x4, file to file, shipped model", f"{large:.0f} s, {memory:.2f} GB", "4 GB")
     show("against 1.2 megapixels", f"{small:.1f} s: {large / small:.1f}x", "12x")
     show("12 megapixels through upscale(), as floats", f"{isolated(_upscale_memory, Path('large.jpg')):.2f} GB", "4 GB")
+
+
+class _Onnx(torch.nn.Module):
+    """The export in onnxruntime, as a model for our tiles and files. A whole photo would take it 7 GB a megapixel."""
+
+    def __init__(self, model: torch.nn.Module) -> None:
+        super().__init__()
+        self.scale, self.reach, options = model.scale, model.reach, onnxruntime.SessionOptions()
+        options.intra_op_num_threads = torch.get_num_threads()
+        self.session = onnxruntime.InferenceSession("model.onnx", options, providers=["CPUExecutionProvider"])
+
+    def forward(self, image: torch.Tensor) -> torch.Tensor:
+        return torch.from_numpy(self.session.run(None, {"lr": image.contiguous().numpy()})[0])
+
+
+def _network_seconds(way: str) -> float:
+    model, image = load_model(), _photo(480, 640).clamp(0, 1)
+    if way == "onnxruntime":
+        return seconds(partial(_Onnx(model), image[None]))
+    return seconds(partial(upscale, model, image, precision=way))
+
+
+def _file_seconds(way: str) -> tuple[float, float]:
+    began = time.perf_counter()
+    model, precision = (_Onnx(load_model()), "float32") if way == "onnxruntime" else (load_model(), way)
+    photos.raise_for_failures(photos.enlarge_files(model, "photo.jpg", way, precision=precision))
+    return time.perf_counter() - began, gigabytes()
+
+
+def beside_onnxruntime() -> None:
+    """The shipped model, each way in a fresh process."""
+    export_onnx(load_model(), Path("model.onnx"))
+    write_image("photo.jpg", _photo(1500, 2000))
+    theirs = isolated(_network_seconds, "onnxruntime")
+    show("640x480, onnxruntime", f"{theirs:.2f} s")
+    for precision, target in ("auto", "1.8x with bf16"), ("float32", "1x"):
+        ours = isolated(_network_seconds, precision)
+        show(f"640x480, upscale() in {precision}", f"{ours:.2f} s: {theirs / ours:.2f}x", target)
+    theirs, memory = isolated(_file_seconds, "onnxruntime")
+    show("3 megapixels, file to file, onnxruntime", f"{theirs:.1f} s, {memory:.1f} GB")
+    for precision, target in ("auto", "1.5x with bf16"), ("float32", "1x"):
+        ours, memory = isolated(_file_seconds, precision)
+        show(f"3 megapixels, file to file, {precision}", f"{ours:.1f} s, {memory:.1f} GB: {theirs / ours:.2f}x", target)
 
 
 def _start(folder: str) -> tuple[float, float]:

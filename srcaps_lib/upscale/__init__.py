@@ -19,13 +19,16 @@ from srcaps_lib.images.crops import busiest_window
 from srcaps_lib.models.network import Network
 from srcaps_lib.runs import Run
 from srcaps_lib.upscale import tiling
+from srcaps_lib.upscale.fusing import fused
 from srcaps_lib.upscale.published import load_published
 
 SHIPPED_RUN = Path(__file__).parents[1] / "pretrained"
 MAX_OUTPUT_PIXELS = 1_000_000_000
 _USUAL_MEMORY = 256 * 2**20
 _MOST_MEMORY = 3 * 2**30  # For networks whose tiles would be mostly margin, or are only approximate.
-_ALWAYS_WHOLE = 128  # Up to this side, sizing the tiles would be a noticeable part of the work.
+_SMALL_SIDE = (
+    128  # Up to this side, sizing tiles, fusing and trying a precision would be a noticeable part of the work.
+)
 _TRIAL_SIDE = 48
 _ROUNDING_LIMIT = 0.5 / 255  # Root mean square.
 
@@ -113,12 +116,13 @@ def for_each_tile(
     try:
         model.eval()
         torch.backends.cudnn.allow_tf32 = False
-        dtype = _choose_dtype(model, image, precision, device)
         tile = tile or _choose_tile(model, image, memory, device)
+        fast = fused(model) if isinstance(model, Network) and image[0].numel() > _SMALL_SIDE**2 else model
+        dtype = _choose_dtype(fast, image, precision, device)
         if tile < max(image.shape[1:]) and not tiling.has_finite_reach(model):
             warnings.warn(ApproximateTilingWarning("Tiles only approximate this network's result."), stacklevel=3)
         with torch.no_grad(), torch.autocast(device.type, dtype, dtype != torch.float32), reusing_memory():
-            for rows, columns, values in tiling.tiles(model, image, tile, factor, device):
+            for rows, columns, values in tiling.tiles(fast, image, tile, factor, device):
                 receive(rows, columns, values)
                 done += values.numel()
                 if on_progress:
@@ -151,8 +155,8 @@ def _choose_dtype(model: nn.Module, image: Tensor, precision: str, device: torch
             raise SettingsError(f"This network does not support {precision}. Choices: auto, {', '.join(supported)}.")
         return DTYPES[precision]
     fastest = DTYPES[best_precision(device)]
-    # Only our networks keep the image itself in float32, and a small image gains less than the trial costs.
-    if fastest == torch.float32 or not isinstance(model, Network) or image[0].numel() <= _ALWAYS_WHOLE**2:
+    # Only our networks keep the image itself in float32.
+    if fastest == torch.float32 or not isinstance(model, Network) or image[0].numel() <= _SMALL_SIDE**2:
         return torch.float32
     sample = image[busiest_window(image[:1, 1:] - image[:1, :-1], _TRIAL_SIDE)][None].to(device)
     with torch.autocast(device.type, fastest):
@@ -161,12 +165,12 @@ def _choose_dtype(model: nn.Module, image: Tensor, precision: str, device: torch
 
 
 def _choose_tile(model: nn.Module, image: Tensor, memory: float | None, device: torch.device) -> int:
-    if memory is None and image[0].numel() <= _ALWAYS_WHOLE**2:
+    if memory is None and image[0].numel() <= _SMALL_SIDE**2:
         return max(image.shape[1:])
     side, margin = tiling.side_within(model, memory or _MOST_MEMORY, device), tiling.overlap(model)
     if memory is None and tiling.has_finite_reach(model):
         usual = int(side * (_USUAL_MEMORY / _MOST_MEMORY) ** 0.5)
-        side = min(side, max(usual, 10 * margin))
+        side = min(side, max(usual, 20 * margin))
     if image[0].numel() <= side**2:
         return max(image.shape[1:])
     return max(side - 2 * margin, 2 * margin)  # Any smaller, and the margins are nearly all of the work.

@@ -79,7 +79,7 @@ def enlarge_files(
             results.append(Enlargement(path, name, output, " ".join([*tiling, *photo.notes]), preview))
             del enlarged
         except (DataError, StorageError) as error:
-            note = str(error).replace(str(path), name).encode(errors="replace").decode()
+            note = str(error).replace(f"{path} ", "It ").replace(str(path), name).encode(errors="replace").decode()
             results.append(Enlargement(path, name, note=note, is_skipped=isinstance(error, NotAPictureError)))
         progress.finish(path, f"{name}: {'done' if results[-1].output else results[-1].note}")
     if all(result.is_skipped for result in results):
@@ -113,7 +113,7 @@ def _walk(folder: Path, destination: Path, seen: set[Path]) -> Iterator[tuple[Pa
         elif not (os.access(path, os.R_OK) and (path.is_file() or path.is_dir())):
             yield path, "It cannot be opened."
         elif path.is_file():
-            is_own = destination in path.parents and _OWN_MARK in png.leading_chunks(path)
+            is_own = path.resolve().is_relative_to(destination.resolve()) and _OWN_MARK in png.leading_chunks(path)
             yield path, "It is an earlier result. To enlarge it again, choose another destination." * is_own
         elif path.resolve() == destination.resolve():
             yield path, "It is the destination."

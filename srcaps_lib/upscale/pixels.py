@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 from scipy import ndimage
 from torch import Tensor, nn
 
@@ -37,8 +39,8 @@ def enlarge_photo(
     def store(rows: slice, columns: slice, values: Tensor) -> None:
         values = values.clamp(0, 1).mean(0, keepdim=True) if photo.is_grey else values
         if photo.has_alpha or (low, high) != (0, 1):
-            place = (slice(axis.start // factor, axis.stop // factor) for axis in (rows, columns))
-            outer, inner = widened((slice(None), next(place), next(place)), Bicubic.reach)
+            down, across = (slice(axis.start // factor, axis.stop // factor) for axis in (rows, columns))
+            outer, inner = widened((slice(None), down, across), Bicubic.reach)
             rest = to_tensor(source[outer[1:]])
             rest[:colours] -= rest[:colours].clamp(low, high)
             rest = bicubic(rest, factor)[:, inner[1].start * factor :, inner[2].start * factor :]
@@ -68,7 +70,7 @@ def _with_visible_colours(photo: Photo) -> Photo:
     return replace(photo, pixels=np.dstack([photo.pixels[rows, columns, :-1], alpha]))
 
 
-def _used_range(values: np.ndarray) -> tuple[float, float]:
+def _used_range(values: NDArray[Any]) -> tuple[float, float]:
     """What the network sees as black and white. Sensor data fills a small part of 16 bits, and would look flat."""
     first, last = np.percentile(values, (1, 99))
     spread = last - first or _DEEP_WHITE

@@ -24,7 +24,6 @@ _WRAPPERS = ("params_ema", "params", "state_dict")
 # The official code's and BasicSR's parts, in the order of the layers.
 _SECTIONS = ("head", "conv_first", "body", "conv_after_body", "tail", "upsample", "conv_last")
 _TRIAL_SIDE = 40  # Input pixels.
-_TIE = 0.1  # dB. Within it, the more usual reading wins; they are tried in that order.
 _TOLERANCE = 1.0  # dB under bicubic, where a network that was trained for looks may score.
 
 
@@ -102,8 +101,7 @@ def _best_reading(name: str, scale: int, options: dict[str, Any], weights: Weigh
         return _convert(name, scale, options, weights, white, used, residual_scale)
 
     scores = {reading: psnr(read(*reading)(lr)) for reading in product((255, 1), (True, False), (1.0, 0.1))}
-    best = next(reading for reading, score in scores.items() if score >= max(scores.values()) - _TIE)
-    white, is_shifted, residual_scale = best
+    white, is_shifted, residual_scale = best = max(scores, key=scores.__getitem__)
     floor = psnr(bicubic(lr, scale))
     result = f"{scores[best]:.1f} dB on a built-in picture, where bicubic scores {floor:.1f}"
     if scores[best] < floor - _TOLERANCE:

@@ -33,12 +33,14 @@ def trained(name, scale=2, white=255, shifts=True, residual_scale=1.0, drift=0.0
         if "mean" in key:
             weights += drift * torch.randn_like(weights) * (255 if key.endswith("bias") else 1)
         elif key.endswith("bias"):
-            weights *= 1 if "conv_du.2" in key else white  # Or they would not matter beside the pixels.
+            weights *= 1 if "conv_du.2" in key else 3 * white  # Or they would not matter beside the pixels.
         elif "conv_du.2" in key:
             weights *= 5 / white
     # A random upscaler loses the picture, so this one starts as an interpolator.
     start = tiny_model("edsr", scale, features=16, start="interpolating")
-    for theirs, ours in zip([peer.head[0], *list(peer.tail[0])[::2]], [start.head, *start.tail.upnet.steps], strict=True):
+    for theirs, ours in zip(
+        [peer.head[0], *list(peer.tail[0])[::2]], [start.head, *start.tail.upnet.steps], strict=True
+    ):
         theirs.weight.copy_(ours.weight.detach())
         theirs.bias[: ours.carriers] = 0
     peer.body[-1].weight[:3] = 0
@@ -52,7 +54,7 @@ def trained(name, scale=2, white=255, shifts=True, residual_scale=1.0, drift=0.0
         head = peer.head(peer.sub_mean(image / white * 255) / 255 * white if shifts else image)
         return peer.tail[0](peer.body(head) + head)
 
-    hr = read_image(built_in_photo("astronaut.png"))[None, :, 280:400, 120:240]
+    hr = read_image(built_in_photo("astronaut.png"))[None, :, 280 : 280 + 40 * scale, 120 : 120 + 40 * scale]
     inputs = nn.functional.unfold(features(downscale(hr, scale)), 3, padding=1)[0].T.double() / white
     inputs = nn.functional.pad(inputs, (0, 1), value=1)
     target = hr[0].flatten(1).T.double()

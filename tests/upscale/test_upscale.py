@@ -14,6 +14,7 @@ from srcaps_lib.images import bicubic, downscale, read_image, resize
 from srcaps_lib.models import MODELS, VARIANTS
 from srcaps_lib.models.layers import Bicubic
 from srcaps_lib.upscale import SHIPPED_RUN, ApproximateTilingWarning, load_model, photos, upscale
+from srcaps_lib.upscale.fusing import fused
 from srcaps_lib.upscale.scoring import network_method
 from srcaps_lib.upscale.to_onnx import export_onnx
 from tests.helpers import picture, save, tensor, tiny_model
@@ -42,6 +43,26 @@ def test_reach_covers_the_receptive_field(name):
     assert 20 - model.reach <= seen.min() and seen.max() <= 20 + model.reach
 
 
+@pytest.mark.parametrize(("name", "variant"), [*FINITE, ("rcan", "none"), ("srcaps", "uniform_routing+partial_conv")])
+@torch.no_grad()
+def test_fusing_keeps_the_function_and_leaves_the_network_alone(name, variant):
+    random = np.random.default_rng(0)
+    for scale in (2, 3, 4):
+        model = tiny_model(name, scale, 0.1, variant=variant).double()
+        fast = fused(model)
+        for size in [(1, 1), (2, 7), *random.integers(1, 15, (3, 2))]:
+            image = torch.rand(2, 3, *size).double()
+            torch.testing.assert_close(fast(image), model(image), atol=1e-6, rtol=1e-6)
+
+
+def test_a_large_image_gets_the_shipped_models_own_result():
+    model, image = load_model(), tensor(picture(120, 140))
+    with torch.no_grad():
+        exact = model(image[None])[0].clamp(0, 1)
+    torch.testing.assert_close(upscale(model, image), exact, atol=2e-5, rtol=0)
+    assert (upscale(model, image, precision="auto") - exact).abs().mean() < 0.25 / 255
+
+
 def test_tiles_follow_the_memory_budget():
     model, shares = tiny_model(), []
     upscale(model, tensor(picture(120, 150)), memory=2e7, on_progress=shares.append)
@@ -50,7 +71,7 @@ def test_tiles_follow_the_memory_budget():
 
 def test_rcan_is_never_tiled_silently(monkeypatch):
     monkeypatch.setattr(upscale_module, "_MOST_MEMORY", 1000)
-    monkeypatch.setattr(upscale_module, "_ALWAYS_WHOLE", 0)
+    monkeypatch.setattr(upscale_module, "_SMALL_SIDE", 0)
     model, lr = tiny_model("rcan"), tensor(picture(70, 70))
     with warnings.catch_warnings(action="error", category=ApproximateTilingWarning):
         scored = network_method(model)(SimpleNamespace(pair=lambda entry: (lr, None)), None)

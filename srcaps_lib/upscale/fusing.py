@@ -1,0 +1,67 @@
+"""A copy of a network with fixed weights, rearranged to compute the same function in fewer passes over memory."""
+
+import copy
+from functools import reduce
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from srcaps_lib.models.capsules import CapsuleConv
+from srcaps_lib.models.network import Network
+from srcaps_lib.models.upnet import UPNet
+
+_UPNET_REACH = 2
+
+
+class _EvenCapsules(nn.Module):
+    """With one routing iteration the coupling is a constant, so it and the bias go into the convolution."""
+
+    def __init__(self, layer: CapsuleConv) -> None:
+        super().__init__()
+        self.conv, self.shape, self.squash_constant = layer.conv, layer.bias.shape, layer.squash_constant
+        self.conv.weight /= len(layer.bias)
+        self.conv.bias = nn.Parameter(layer.bias.flatten())
+
+    def forward(self, capsules: Tensor) -> Tensor:
+        total = reduce(torch.add, capsules.unbind(3))  # Several times as fast as sum() over so short an axis.
+        votes = self.conv(total.permute(0, 3, 1, 2)).permute(0, 2, 3, 1).unflatten(3, self.shape)
+        length = torch.linalg.vector_norm(votes, dim=-1, keepdim=True).float()
+        return votes.mul_((length / (self.squash_constant + length * length)).to(votes.dtype))
+
+
+class _OneStepUPNet(nn.Module):
+    """The upscaler is linear, so inside the image it is one convolution, whose kernel is its response to impulses."""
+
+    interpolation_skip = False
+
+    def __init__(self, upnet: UPNet) -> None:
+        super().__init__()
+        self.upnet, features = upnet, upnet.to_rgb.in_channels
+        impulses = torch.eye(features + 1, features).to(upnet.to_rgb.weight)  # The last is all zero.
+        impulses = functional.pad(impulses[..., None, None], [_UPNET_REACH] * 4)
+        with torch.autocast(impulses.device.type, enabled=False):
+            responses = functional.pixel_unshuffle(upnet(impulses, None), upnet.scale)
+        self.kernel = nn.Parameter((responses[:-1] - responses[-1]).transpose(0, 1).flip(2, 3))
+        self.bias = nn.Parameter(responses[-1, :, _UPNET_REACH, _UPNET_REACH].clone())
+
+    def forward(self, features: Tensor, image: Tensor) -> Tensor:
+        scale, strip = self.upnet.scale, _UPNET_REACH + 1
+        output = functional.conv2d(features, self.kernel, self.bias, padding=_UPNET_REACH)
+        output = functional.pixel_shuffle(output, scale)
+        # Each step pads with zeros of its own, which changes the outermost input pixel's part.
+        for given, kept in (slice(strip), slice(scale)), (slice(-strip, None), slice(-scale, None)):
+            output[..., kept, :] = self.upnet(features[..., given, :], image)[..., kept, :]
+            output[..., kept] = self.upnet(features[..., given], image)[..., kept]
+        return output
+
+
+@torch.no_grad()
+def fused(network: Network) -> Network:
+    network = copy.deepcopy(network)
+    for name, part in list(network.named_modules()):
+        if type(part) is CapsuleConv and part.routing_iterations == 1:
+            network.set_submodule(name, _EvenCapsules(part))
+        elif type(part) is UPNet and not (part.interpolation_skip or part.to_rgb.partial):
+            network.set_submodule(name, _OneStepUPNet(part))
+    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
