@@ -129,12 +129,11 @@ def _convert(
     """Our network for pixels up to 1, with the function that the weights have under these conventions."""
     (into, subtracted), (out_of, added) = shifts
     options = options | ({"residual_scale": residual_scale} if name == "edsr" else {})
-    model: Any = build_model(name, scale, **options)
     # The input's offset cannot go into the head's bias, because the head pads with zeros after it.
     mean = -torch.linalg.solve(into, subtracted) / white
     if not torch.allclose(mean, torch.tensor(DIV2K_MEAN), atol=1e-6):
         options |= {"input_mean": tuple(mean.tolist())}
-        model.before_head.shift.copy_(-mean.view(3, 1, 1))
+    model: Any = build_model(name, scale, **options)
     model.architecture = name, options
     # Convolutions and ReLU commute with the pixels' range. RCAN's gates do not, so they get it back.
     model.load_state_dict({key: value / white if key.endswith("bias") else value for key, value in weights.items()})

@@ -75,7 +75,10 @@ def trained(name, scale=2, white=255, shifts=True, residual_scale=1.0, drift=0.0
 
 def assert_same_function(model, run):
     image = tensor(picture(9, 11))[None]
-    torch.testing.assert_close(model(image), run(image), atol=2e-4, rtol=0)
+    twin = build_model(model.architecture[0], model.scale, **model.architecture[1])
+    twin.load_state_dict(model.state_dict())
+    for network in (model, twin):
+        torch.testing.assert_close(network(image), run(image), atol=2e-4, rtol=0)
 
 
 @pytest.mark.parametrize("scale", [2, 3, 4])
@@ -84,10 +87,7 @@ def test_official_files_give_torchsrs_outputs(name, scale):
     state, run = trained(name, scale)
     torch.save({f"module.{key}": state[key] for key in sorted(state)}, "official.pt")
     model = load_model("official.pt")
-    twin = build_model(model.architecture[0], model.scale, **model.architecture[1])
-    twin.load_state_dict(model.state_dict())
     assert_same_function(model, run)
-    assert_same_function(twin, run)
 
 
 @pytest.mark.parametrize(
