@@ -16,7 +16,7 @@ from srcaps_lib.data.sources import built_in_photo
 from srcaps_lib.images import read_image, resize, write_image
 from srcaps_lib.report import widgets
 from srcaps_lib.upscale import load_model, photos, upscale
-from srcaps_lib.upscale.to_onnx import export_onnx
+from srcaps_lib.upscale.to_onnx import to_onnx
 
 
 def _photo(height: int, width: int) -> torch.Tensor:
@@ -71,7 +71,7 @@ def _file_seconds(way: str) -> tuple[float, float]:
 
 def beside_onnxruntime() -> None:
     """The shipped model, each way in a fresh process."""
-    export_onnx(load_model(), Path("model.onnx"))
+    Path("model.onnx").write_bytes(to_onnx(load_model()))
     write_image("photo.jpg", _photo(1500, 2000))
     theirs = isolated(_network_seconds, "onnxruntime")
     show("640x480, onnxruntime", f"{theirs:.2f} s")

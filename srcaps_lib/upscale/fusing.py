@@ -2,32 +2,43 @@
 
 import copy
 from functools import reduce
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from srcaps_lib.models.capsules import CapsuleConv
+from srcaps_lib.models.capsules import CapsuleBlock
 from srcaps_lib.models.network import Network
 from srcaps_lib.models.upnet import UPNet
 
 _UPNET_REACH = 2
 
 
-class _EvenCapsules(nn.Module):
-    """With one routing iteration the coupling is a constant, so it and the bias go into the convolution."""
+class _EvenBlock(nn.Module):
+    """A capsule block with one routing iteration. The coupling is a constant, so it goes into the convolutions."""
 
-    def __init__(self, layer: CapsuleConv) -> None:
+    def __init__(self, block: CapsuleBlock) -> None:
         super().__init__()
-        self.conv, self.shape, self.squash_constant = layer.conv, layer.bias.shape, layer.squash_constant
-        self.conv.weight /= len(layer.bias)
-        self.conv.bias = nn.Parameter(layer.bias.flatten())
+        self.layers: Any = block.layers
+        self.fuse = block.fuse
+        for layer in self.layers:
+            layer.conv.weight /= len(layer.bias)
+            layer.conv.bias = nn.Parameter(layer.bias.flatten())
+        for weights in self.fuse.parameters():
+            weights *= block.residual_scale
 
-    def forward(self, capsules: Tensor) -> Tensor:
-        total = reduce(torch.add, capsules.unbind(3))  # Several times as fast as sum() over so short an axis.
-        votes = self.conv(total.permute(0, 3, 1, 2)).permute(0, 2, 3, 1).unflatten(3, self.shape)
-        length = torch.linalg.vector_norm(votes, dim=-1, keepdim=True).float()
-        return votes.mul_((length / (self.squash_constant + length * length)).to(votes.dtype))
+    def forward(self, features: Tensor) -> Tensor:
+        capsules, change = features.permute(0, 2, 3, 1).unsqueeze(3), self.fuse.get_parameter("bias")[:, None, None]
+        # Each layer's part is fused as it comes, so that only one layer's capsules exist at a time.
+        for layer, part in zip(self.layers, self.fuse.weight.chunk(len(self.layers), dim=1), strict=True):
+            total = reduce(torch.add, capsules.unbind(3))  # Several times as fast as sum() over so short an axis.
+            votes = layer.conv(total.permute(0, 3, 1, 2)).permute(0, 2, 3, 1).unflatten(3, layer.bias.shape)
+            length = torch.linalg.vector_norm(votes, dim=-1, keepdim=True).float()
+            factor = (length / (layer.squash_constant + length * length)).to(votes.dtype)
+            capsules = votes.relu_().mul_(factor).add_(capsules)
+            change = functional.conv2d(capsules.flatten(3).permute(0, 3, 1, 2), part).add_(change.to(votes.dtype))
+        return change.add_(features)
 
 
 class _OneStepUPNet(nn.Module):
@@ -60,8 +71,8 @@ class _OneStepUPNet(nn.Module):
 def fused(network: Network) -> Network:
     network = copy.deepcopy(network)
     for name, part in list(network.named_modules()):
-        if type(part) is CapsuleConv and part.routing_iterations == 1:
-            network.set_submodule(name, _EvenCapsules(part))
+        if type(part) is CapsuleBlock and all(layer.routing_iterations == 1 for layer in part.layers):
+            network.set_submodule(name, _EvenBlock(part))
         elif type(part) is UPNet and not (part.interpolation_skip or part.to_rgb.partial):
             network.set_submodule(name, _OneStepUPNet(part))
     return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

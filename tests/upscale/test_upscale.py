@@ -47,7 +47,8 @@ def test_reach_covers_the_receptive_field(name):
 def test_fusing_keeps_the_function_and_leaves_the_network_alone(name, variant):
     random = np.random.default_rng(0)
     for scale in (2, 3, 4):
-        model = tiny_model(name, scale, 0.1, variant=variant).double()
+        options = {"residual_scale": 0.7, "capsules": scale - 1} if name == "srcaps" else {}
+        model = tiny_model(name, scale, 0.1, variant=variant, **options).double()
         fast = fused(model)
         for size in [(1, 1), (2, 7), *random.integers(1, 15, (3, 2))]:
             image = torch.rand(2, 3, *size).double()
