@@ -33,7 +33,7 @@ def trained(name, scale=2, white=255, shifts=True, residual_scale=1.0, drift=0.0
         if "mean" in key:
             weights += drift * torch.randn_like(weights) * (255 if key.endswith("bias") else 1)
         elif key.endswith("bias"):
-            weights *= 1 if "conv_du.2" in key else white  # Or they would not matter beside the pixels.
+            weights *= 1 if "conv_du.2" in key else 3 * white  # Or they would not matter beside the pixels.
         elif "conv_du.2" in key:
             weights *= 5 / white
     # A random upscaler loses the picture, so this one starts as an interpolator.
@@ -54,7 +54,7 @@ def trained(name, scale=2, white=255, shifts=True, residual_scale=1.0, drift=0.0
         head = peer.head(peer.sub_mean(image / white * 255) / 255 * white if shifts else image)
         return peer.tail[0](peer.body(head) + head)
 
-    hr = read_image(built_in_photo("astronaut.png"))[None, :, 280:400, 120:240]
+    hr = read_image(built_in_photo("astronaut.png"))[None, :, 280 : 280 + 40 * scale, 120 : 120 + 40 * scale]
     inputs = nn.functional.unfold(features(downscale(hr, scale)), 3, padding=1)[0].T.double() / white
     inputs = nn.functional.pad(inputs, (0, 1), value=1)
     target = hr[0].flatten(1).T.double()
@@ -75,7 +75,10 @@ def trained(name, scale=2, white=255, shifts=True, residual_scale=1.0, drift=0.0
 
 def assert_same_function(model, run):
     image = tensor(picture(9, 11))[None]
-    torch.testing.assert_close(model(image), run(image), atol=2e-4, rtol=0)
+    twin = build_model(model.architecture[0], model.scale, **model.architecture[1])
+    twin.load_state_dict(model.state_dict())
+    for network in (model, twin):
+        torch.testing.assert_close(network(image), run(image), atol=2e-4, rtol=0)
 
 
 @pytest.mark.parametrize("scale", [2, 3, 4])
@@ -84,10 +87,7 @@ def test_official_files_give_torchsrs_outputs(name, scale):
     state, run = trained(name, scale)
     torch.save({f"module.{key}": state[key] for key in sorted(state)}, "official.pt")
     model = load_model("official.pt")
-    twin = build_model(model.architecture[0], model.scale, **model.architecture[1])
-    twin.load_state_dict(model.state_dict())
     assert_same_function(model, run)
-    assert_same_function(twin, run)
 
 
 @pytest.mark.parametrize(
