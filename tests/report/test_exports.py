@@ -1,0 +1,26 @@
+import pandas as pd
+import pytest
+
+from srcaps_lib.report.exports import to_latex
+
+
+@pytest.mark.parametrize(
+    ("name", "written"),
+    [
+        ("[a] *", "{[}a] {*}"),
+        ("&%$#_{}", r"\&\%\$\#\_\{\}"),
+        ("\"a\" 'b' !`", r"\texttt{\char34}a\texttt{\char34} \textquotesingle{}b\textquotesingle{} !\textasciigrave{}"),
+        ("“a” – b", r"{``}a{''} \textendash{} b"),
+        ("a-b---c,,", "a-b-{}-{}-c,{},"),
+        ("-0.1 to -1e-05", "$-$0.1 to $-$1e-05"),
+        ("Araújo, Jorda\u0303o, ß", r"Ara\'{u}jo, Jord\~{a}o, \ss{}"),
+        ("α≤Ω", r"$\alpha$$\leq$$\Omega$"),
+        ("中🙂\a", "{[}U+4E2D]{[}U+1F642]{[}U+0007]"),
+    ],
+)
+def test_names_are_written_as_plain_latex_prints_them(name, written):
+    assert to_latex(pd.DataFrame({"Arm": [name]})).splitlines()[4] == written + r" \\"
+
+
+def test_any_text_becomes_ascii():
+    assert to_latex(pd.DataFrame({"Arm": ["".join(map(chr, range(0x3000)))]})).isascii()
