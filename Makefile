@@ -21,8 +21,10 @@ bench: .venv/.installed-dev
 gpu-check: .venv/.installed-dev
 	python -m benchmarks.gpu
 
+# Jupyter drops a message over 10 MiB unless told otherwise, and an upload is one message.
 lab: .venv/.installed
-	jupyter lab notebooks
+	jupyter lab --LabApp.default_url=/lab/tree/notebooks/explore.ipynb \
+		--ServerApp.tornado_settings="{'websocket_max_message_size': 2147483648}"
 
 .venv/bin/python:
 	$(PYTHON) -m venv .venv

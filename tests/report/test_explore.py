@@ -1,40 +1,53 @@
 import json
 import os
+import shlex
 import subprocess
 import sys
 from datetime import UTC, datetime
 from pathlib import Path
 
+import numpy as np
+import pytest
 import torch
 from playwright.sync_api import expect
 
+from srcaps_lib.base.errors import SettingsError
 from srcaps_lib.models.insides import look_inside
 from srcaps_lib.report import widgets
-from tests.helpers import picture, save, tensor, tiny_model, train_one, wait_for
+from srcaps_lib.report.html import blocks, image_source, styled
+from srcaps_lib.runs import TRIAL_SEED
+from tests.helpers import ROOT, picture, save, tensor, tiny_model, train_one, wait_for
+from tests.upscale.test_published import community_file
+
+MAKERS = widgets.zoom_panel, widgets.capsule_panel, widgets.region_panel, widgets.unsharp_panel, widgets.alpha_panel
 
 
-def test_every_control_changes_its_picture(tiny):
-    train_one(tiny())
-    bench = widgets.Bench(test_data="test")
-    bench.side.value = 24
-    bench.methods.value = bench.methods.options
-    assert len(bench.methods.value) == 3
-    for make in (
-        widgets.zoom_panel,
-        widgets.capsule_panel,
-        widgets.region_panel,
-        widgets.unsharp_panel,
-        widgets.alpha_panel,
-    ):
-        panel = make(bench)
-        for control in (control for control in panel.controls if isinstance(control.value, int | float)):
-            panel.refresh()
-            before = panel.picture.value
-            if isinstance(control.value, bool):
-                control.value = True
-            else:
-                control.value = control.max if control.value < control.max else control.min
-            assert panel.picture.value != before, control.description
+@pytest.fixture
+def bench(small_data):
+    return widgets.Bench(test_data="test", name="mine")
+
+
+def upload(bench, name, content):
+    file = {"name": name, "type": "", "size": len(content), "content": memoryview(content)}
+    bench.own.upload.value = (file | {"last_modified": datetime.now(UTC)},)
+
+
+def test_runs_and_community_weights_are_offered_and_every_control_changes_its_picture(tiny):
+    for changes in ({}, {"steps": 1}, {"seed": TRIAL_SEED}):
+        train_one(tiny(**{"steps": 2} | changes))
+    bench = widgets.Bench(test_data="test", methods=["bicubic", community_file("Compact")])
+    assert bench.methods.options == ("bicubic", "net.pth", "srcaps l1 steps=1, seed 0", "srcaps l1, seed 0")
+    bench.side.value, bench.methods.value = 24, bench.methods.options
+    zoom, *others = panels = [make(bench) for make in MAKERS]
+    pairs = [(panel, control) for panel in (*panels, *zoom.below) for control in panel.controls]
+    for panel, control in pairs + [(zoom, control) for control in (bench.across, bench.down, bench.side)]:
+        panel.refresh()
+        before = panel.picture.value
+        if isinstance(getattr(control, "value", None), int | float):
+            low, high = getattr(control, "min", False), getattr(control, "max", True)
+            control.value = high if control.value < high else low
+            assert panel.picture.value != before and "<img" in panel.picture.value, control.description
+    assert "net.pth" in zoom.picture.value and "srcaps l1, seed 0" in others[0].picture.value
 
 
 def test_a_part_of_an_image_shows_the_insides_of_the_whole():
@@ -44,44 +57,99 @@ def test_a_part_of_an_image_shows_the_insides_of_the_whole():
     torch.testing.assert_close(part.couplings, whole.couplings[..., 3:12, 30:])
 
 
-def test_uploads(tiny):
-    bench = widgets.Bench(test_data="test")
-    panel = widgets.zoom_panel(bench)
+def test_own_pictures(bench):
+    panel, content = widgets.zoom_panel(bench), save("mine.png", picture(70, 90)).read_bytes()
+    for name in ("&lt;b&gt;.png", "&lt;b&gt;.png #2"):
+        upload(bench, "<b>.png", content)
+        assert bench.pair[1].shape == (3, 68, 88) and name in panel.picture.value
+    upload(bench, "notes.png", b"text")
+    assert "notes.png is not an image" in bench.own.message.value
+    bench.own.path.value = "missing.png"
+    assert "missing.png cannot be read" in bench.own.message.value
+    bench.own.path.value = str(save("wide.png", np.dstack([picture(48, 1300), np.zeros((48, 1300), np.uint8)])))
+    assert bench.image.value == "wide.png (middle 1200x48 of 1300x48)" and "crop the file" in bench.own.message.value
+    assert (bench.pair[1] == 240 / 255).all() and not bench.own.path.value
 
-    def upload(name, content):
-        file = {"name": name, "type": "", "size": len(content), "content": memoryview(content)}
-        bench.upload.value = (file | {"last_modified": datetime.now(UTC)},)
 
-    upload("<b>.png", save("mine.png", picture(70, 90)).read_bytes())
-    assert bench.pair[1].shape == (3, 68, 88) and "&lt;b&gt;.png" in panel.picture.value
-    upload("notes.png", b"text")
-    assert bench.message.value.startswith("notes.png cannot be read")
+def test_no_panel_goes_on_showing_an_earlier_picture(bench, monkeypatch):
+    first, second = widgets.zoom_panel(bench), widgets.unsharp_panel(bench)
+
+    def fail():
+        raise RuntimeError(f"while the second is {second.picture._dom_classes}")
+
+    first.draw = fail
+    bench.image.index = 1
+    assert "outdated" in first.picture.value.partition("while the second is")[2]
+    assert image_source(bench.pair[1][bench.window]) in second.picture.value and not second.picture._dom_classes
+    monkeypatch.setattr(widgets.panel, "is_interactive", lambda: True)
+    second._ipython_display_()
+    with pytest.raises(SettingsError, match="earlier bench"):
+        widgets.save_view(widgets.Bench(test_data="test"), second)
+    assert second.picture not in second.box.children
 
 
-def test_a_slider_changes_the_picture_in_jupyterlab(page, tmp_path):
+def test_the_wipe_keeps_its_state_and_each_view_is_saved_with_it(bench):
+    (wipe,) = (zoom := widgets.zoom_panel(bench)).below
+    assert (wipe.left.value, wipe.right.value) == ("bicubic", "pretrained")
+    first = widgets.save_view(bench, zoom)
+    wipe.left.value, wipe.right.value, wipe.position.value = "pretrained", "HR", 20
+    bench.side.value, bench.methods.value = 24, ("pretrained",)
+    second = widgets.save_view(bench, zoom)
+    assert (first.parent.name, second.parent.name) == ("mine", "mine-2") and "--at: 50%" in first.read_text()
+    for shown in (wipe.picture.value, second.read_text()):
+        assert f'class="right" src="{image_source(bench.pair[1][bench.window])}"' in shown and "--at: 20%" in shown
+    assert "selected>pretrained" in second.read_text() and str(Path.cwd()) not in second.read_text()
+    for methods, left in ((("bicubic",), "bicubic"), ((), "HR")):
+        bench.methods.value = methods
+        assert (wipe.left.value, wipe.right.value) == (left, "HR") and "<img" in wipe.picture.value
+
+
+def test_a_wipes_controls_never_move_without_its_pictures(page):
+    sources = {name: image_source(torch.rand(3, 4, 4)) for name in "abc"}
+    Path("wipe.html").write_text(styled(blocks.wipe(sources, "a", "b", 30)))
+    page.goto(address := Path("wipe.html").resolve().as_uri())
+    for come_again in (page.reload, lambda: (page.goto("about:blank"), page.go_back())):
+        page.select_option("select", "c")
+        page.click("button")
+        come_again()
+        expect(page.locator("select").first).to_be_enabled()
+        assert page.get_attribute("img.left", "src") == sources[page.input_value("select")]
+        assert f"--at: {page.input_value('input')}%" in page.get_attribute(".wipe", "style")
+    untrusted = page.context.browser.new_page(java_script_enabled=False)
+    untrusted.goto(address)
+    assert untrusted.is_disabled("select") and untrusted.is_visible("text=trust this file")
+
+
+def test_the_explorer_as_make_lab_opens_it(page, tmp_path):
     private = {name: str(tmp_path / "jupyter") for name in ("JUPYTER_RUNTIME_DIR", "JUPYTER_CONFIG_DIR", "HOME")}
+    recipe = (ROOT / "Makefile").read_text().replace("\\\n", "").partition("\tjupyter lab")[2].splitlines()[0]
     options = ["--no-browser", "--allow-root", "--ip=127.0.0.1", "--expose-app-in-browser", "--LabApp.news_url=None"]
     options += [
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
         "--LabApp.extension_manager=readonly",
+        *shlex.split(recipe),
     ]
+    save("large.png", picture(64, 64))
+    os.truncate("large.png", 13 * 2**20)
     server = subprocess.Popen([sys.executable, "-m", "jupyterlab", *options], env=os.environ | private)
     try:
         started = wait_for(lambda: [p for p in Path(tmp_path, "jupyter").glob("jpserver-*.json") if p.stat().st_size])
         address = json.loads(started[0].read_text())
+        page.set_default_timeout(240_000)
         page.set_viewport_size({"width": 1400, "height": 5000})
-        page.goto(f"{address['url']}lab/tree/notebooks/explore.ipynb?token={address['token']}")
-        page.wait_for_selector("text=| Idle", timeout=120_000)
+        page.goto(f"{address['url']}?token={address['token']}")
+        page.wait_for_selector("text=| Idle")
         page.evaluate("void window.jupyterapp.commands.execute('notebook:run-all-cells')")
-        page.wait_for_selector("text=report.html", timeout=240_000)
-        crop = page.locator(".srcaps img[alt=pretrained]").first
-        before = crop.get_attribute("src")
-        page.locator(".widget-slider", has_text="Across").locator(".noUi-base").click(
-            position={"x": 4, "y": 1}, force=True
-        )
-        expect(crop).not_to_have_attribute("src", before, timeout=60_000)
-        page.locator(".wipe button").click()
-        expect(page.locator(".wipe input")).to_have_value("100")
+        page.wait_for_selector("text=report.html")
+        page.click("button:text('Flip')")
+        page.wait_for_selector(".wipe[style*='--at: 100%']")
+        with page.expect_file_chooser() as chooser:
+            page.click(".widget-upload")
+        chooser.value.set_files("large.png")
+        page.wait_for_selector("img[alt='large.png']")
+        assert page.is_visible(".wipe[style*='--at: 100%']")
+        page.click("a:text('outputs/reports/explore/report.html')")
+        page.frame_locator(".jp-HTMLViewer iframe").locator("h1:text('A look inside')").wait_for()
     finally:
         server.terminate()
         server.wait(60)

@@ -1,48 +1,49 @@
 """The image and the methods that the explorer's panels share."""
 
-import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, lru_cache, partial
+from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import ipywidgets
 from torch import Tensor, nn
 
-from srcaps_lib.base.errors import DataError, SettingsError, StorageError
+from srcaps_lib.base.errors import SettingsError, StorageError
 from srcaps_lib.base.hardware import find_device
 from srcaps_lib.config import settings_for
 from srcaps_lib.data.splits import load_tests
 from srcaps_lib.experiments.designs import BICUBIC
 from srcaps_lib.experiments.evaluation import PRETRAINED, arm_names
-from srcaps_lib.images import IMAGE_SUFFIXES, bicubic, crop_to_multiple, downscale, read_image
+from srcaps_lib.experiments.inventory import labels, oldest_first
+from srcaps_lib.images import bicubic, crop_to_multiple, downscale
 from srcaps_lib.images.crops import Window, busiest_window
 from srcaps_lib.models import scale_of
 from srcaps_lib.models.layers import Bicubic
-from srcaps_lib.report.widgets.panel import WIDE_LABEL, slider
-from srcaps_lib.runs.shelf import all_runs
+from srcaps_lib.report.widgets.controls import WIDE_LABEL, row, slider
+from srcaps_lib.report.widgets.own_pictures import OwnPictures
+from srcaps_lib.runs import TRIAL_SEED
 from srcaps_lib.upscale import load_model, upscale
 
-_LARGEST_UPLOAD_SIDE, _SMALLEST_UPLOAD_SIDE = 1200, 48
 Pair = tuple[Tensor, Tensor]
 
 
 class Bench:
     """Offers `methods`, then every finished run in the output folder. Results are computed when first shown."""
 
+    on_screen: ClassVar[list[Any]] = []  # The boxes of the panels that a notebook shows.
+
     def __init__(self, **parameters: Any) -> None:
+        while self.on_screen:  # They would go on showing the last bench, beside panels that show this one.
+            self.on_screen.pop().children = [ipywidgets.Label("There is a new bench. Run this cell again.")]
         settings = settings_for("explore", parameters)
         self.settings, self.scale = settings, settings.scale
         self.sources = dict(zip(arm_names(settings.methods), settings.methods, strict=True))
         if self.scale != 4:
             self.sources.pop(PRETRAINED, None)
         chosen = tuple(self.sources)
-        for run in all_runs(settings.outputs):
-            with suppress(StorageError):
-                if run.is_done and run.config.recipe.budget.scale == self.scale:
-                    name = f"{run.config.recipe.label} · {run.folder.parent.name[-6:]} {run.folder.name}"
-                    self.sources[name] = str(run.folder)
+        self.sources |= _finished_runs(settings.outputs, self.scale)
         self.pairs: dict[str, Callable[[], Pair]] = {
             f"{images.name}/{entry.name}": cache(partial(images.pair, entry))
             for images in load_tests(settings.test_data, self.scale, settings.cache_folder, settings.white_level)
@@ -52,23 +53,19 @@ class Bench:
         for name in chosen:
             self.model(name)  # A wrong name stops here, not inside a control.
 
+        wide = {"style": WIDE_LABEL, "layout": {"width": "auto", "min_width": "300px", "max_width": "100%"}}
         self.methods = ipywidgets.SelectMultiple(
-            options=list(self.sources), value=chosen, description="Methods", rows=4
+            options=list(self.sources), value=chosen, description="Methods", **wide
         )
-        self.image = ipywidgets.Dropdown(options=list(self.pairs), description="Image", style=WIDE_LABEL)
-        self.upload = ipywidgets.FileUpload(accept=",".join(IMAGE_SUFFIXES), description="Upload")
-        self.message = ipywidgets.Label()
+        self.image = ipywidgets.Dropdown(options=list(self.pairs), description="Image", **wide)
+        self.own = OwnPictures(self._add_picture, settings.white_level)
         self.side = slider("Window (px)", 96, 24, 192, 12)
         _, rows, columns = busiest_window(self.pair[1] - bicubic(self.pair[0], self.scale), self.side.value)
         room = [max(length - self.side.value, 1) for length in self.pair[1].shape[1:]]
         self.down = slider("Down", rows.start / room[0], 0, 1, 0.01)
         self.across = slider("Across", columns.start / room[1], 0, 1, 0.01)
-        self.upload.observe(self._receive, "value")
-
-    @property
-    def placing(self) -> list[Any]:
-        """The controls that decide which pixels are in view."""
-        return [self.image, self.across, self.down, self.side]
+        self.controls = [self.methods, self.image, self.across, self.down, self.side]
+        self.rows = [row(self.controls[:2]), self.own.box, row(self.controls[2:])]
 
     @property
     def pair(self) -> Pair:
@@ -93,25 +90,20 @@ class Bench:
     def _enlarge(self, method: str, image: str) -> Tensor:
         return upscale(self.model(method), self.pairs[image]()[0])
 
-    def _receive(self, change: Any) -> None:
-        """An upload is the HR image: its middle is shrunk, and the methods try to restore it."""
-        for file in change.new:
-            with tempfile.TemporaryDirectory() as folder:
-                path = Path(folder, "upload")
-                path.write_bytes(file["content"])
-                try:
-                    hr = read_image(path)
-                except DataError as error:
-                    self.message.value = str(error).replace(str(path), file["name"])
-                    continue
-            if min(hr.shape[1:]) < _SMALLEST_UPLOAD_SIDE:
-                self.message.value = f"{file['name']} must be at least {_SMALLEST_UPLOAD_SIDE} px on each side."
-                continue
-            top, left = (max(length - _LARGEST_UPLOAD_SIDE, 0) // 2 for length in hr.shape[1:])
-            hr = crop_to_multiple(
-                hr[:, top : top + _LARGEST_UPLOAD_SIDE, left : left + _LARGEST_UPLOAD_SIDE], self.scale
-            )
-            name = f"upload {len(self.pairs) + 1}: {file['name']}"
-            self.pairs[name] = partial(tuple, (downscale(hr, self.scale), hr.clone()))  # type: ignore[assignment]
-            self.image.options, self.message.value = list(self.pairs), ""
-            self.image.value = name
+    def _add_picture(self, name: str, image: Tensor) -> None:
+        """It is the HR image: it is shrunk, and the methods try to restore it."""
+        names = (name + f" #{number}" * (number > 1) for number in count(1))
+        name, hr = next(free for free in names if free not in self.pairs), crop_to_multiple(image, self.scale)
+        self.pairs = {name: cache(lambda: (downscale(hr, self.scale), hr))} | self.pairs
+        self.image.options = list(self.pairs)  # New options select the first.
+
+
+def _finished_runs(outputs: Path, scale: int) -> dict[str, str]:
+    """Their folders by their labels, without tuning trials."""
+    configs = {}
+    for run in oldest_first(outputs):
+        with suppress(StorageError):
+            if run.is_done and run.config.seed != TRIAL_SEED and run.config.recipe.budget.scale == scale:
+                configs[str(run.folder)] = run.config
+    labelled = zip(labels(list(configs.values())), configs.items(), strict=True)
+    return dict(sorted((f"{label}, seed {config.seed}", folder) for label, (folder, config) in labelled))

@@ -8,7 +8,8 @@ from srcaps_lib.images.crops import coloured
 from srcaps_lib.models.insides import BlockInsides, look_inside
 from srcaps_lib.report.html import blocks, image_source, join
 from srcaps_lib.report.widgets.bench import Bench
-from srcaps_lib.report.widgets.panel import Panel, slider
+from srcaps_lib.report.widgets.controls import slider
+from srcaps_lib.report.widgets.panel import Panel
 
 _CELL = 160  # In LR pixels. A large image is looked into one such cell at a time.
 
@@ -65,4 +66,4 @@ def capsule_panel(bench: Bench) -> Panel:
             blocks.caption(text),
         )
 
-    return Panel("Inside the capsules", draw, [block, capsule], [bench.methods, *bench.placing])
+    return Panel(bench, "Inside the capsules", draw, [block, capsule])

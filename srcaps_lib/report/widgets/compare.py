@@ -8,7 +8,9 @@ from srcaps_lib.metrics import flip_map, score
 from srcaps_lib.report.html import blocks, image_source, join
 from srcaps_lib.report.views.pictures import REFERENCE
 from srcaps_lib.report.widgets.bench import Bench
-from srcaps_lib.report.widgets.panel import WIDE_LABEL, Panel
+from srcaps_lib.report.widgets.controls import WIDE_LABEL
+from srcaps_lib.report.widgets.panel import Panel
+from srcaps_lib.report.widgets.wipe import Wipe
 
 _FLIP_CONTEXT = 12  # FLIP's filters look this far around a pixel.
 
@@ -19,32 +21,16 @@ def zoom_panel(bench: Bench) -> Panel:
     def draw() -> Markup:
         window, (_, hr) = bench.window, bench.pair
         region, inside = widened(window, _FLIP_CONTEXT)
-        sources = {REFERENCE: image_source(hr[window])}
-        tiles = [(image_source(overview(hr, window)), bench.image.value, ""), (sources[REFERENCE], REFERENCE, "")]
+        tiles = [(image_source(overview(hr, window)), bench.image.value, ""), (image_source(hr[window]), REFERENCE, "")]
         for method in bench.methods.value:
             output = bench.output(method, bench.image.value)
-            sources[method] = source = image_source(output[window])
+            source = image_source(output[window])
             values = score(output[window], hr[window], 1, "rgb", ("psnr", "ssim"))
             detail = f"{values['psnr']:.2f} dB · SSIM {values['ssim']:.3f}"
             if show_flip.value:
                 errors = flip_map(output[region], hr[region])[inside[1:]]
                 source, detail = image_source(coloured(errors)), f"{detail} · FLIP {errors.mean():.3f}"
             tiles.append((source, method, detail))
-        names = list(sources)
-        return join(
-            blocks.gallery(tiles),
-            blocks.caption("Scores are the window's alone, in RGB."),
-            blocks.wipe(sources, names[max(len(names) - 2, 0)], names[-1]),
-        )
+        return join(blocks.gallery(tiles), blocks.caption("Scores are the window's alone, in RGB."))
 
-    controls = [
-        bench.methods,
-        bench.image,
-        bench.upload,
-        bench.message,
-        bench.across,
-        bench.down,
-        bench.side,
-        show_flip,
-    ]
-    return Panel("Zoom", draw, controls)
+    return Panel(bench, "Zoom", draw, [show_flip], header=bench.rows, below=[Wipe(bench)])

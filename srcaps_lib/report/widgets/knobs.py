@@ -13,7 +13,8 @@ from srcaps_lib.report import figures
 from srcaps_lib.report.html import blocks, image_source, join, plots
 from srcaps_lib.report.views.mechanisms import region_picture
 from srcaps_lib.report.widgets.bench import Bench
-from srcaps_lib.report.widgets.panel import Panel, slider
+from srcaps_lib.report.widgets.controls import slider
+from srcaps_lib.report.widgets.panel import Panel
 
 _SHOWN_SCALE = 0.02  # About the size of a trained network's residuals.
 
@@ -34,7 +35,7 @@ def region_panel(bench: Bench) -> Panel:
         tiles = [(hr[bench.window], "HR", ""), (region_picture(masks[None]), "Edge orange, texture blue", shares)]
         return blocks.gallery([(image_source(image), *text) for image, *text in tiles])
 
-    return Panel("Regions", draw, [edge, smooth], bench.placing)
+    return Panel(bench, "Regions", draw, [edge, smooth])
 
 
 def unsharp_panel(bench: Bench) -> Panel:
@@ -46,7 +47,7 @@ def unsharp_panel(bench: Bench) -> Panel:
         tiles = [(hr, "HR"), (sharp, "Sharpened target"), (0.5 + 4 * (sharp - hr), "Their difference, times 4")]
         return blocks.gallery([(image_source(image), title, "") for image, title in tiles])
 
-    return Panel("Unsharp mask", draw, [sigma], bench.placing)
+    return Panel(bench, "Unsharp mask", draw, [sigma])
 
 
 def alpha_panel(bench: Bench) -> Panel:
@@ -69,4 +70,4 @@ def alpha_panel(bench: Bench) -> Panel:
         gallery = blocks.gallery([(image_source(image), *text) for image, *text in tiles])
         return join(gallery, plot(alpha.value))
 
-    return Panel("The adaptive loss's alpha", draw, [alpha], bench.placing)
+    return Panel(bench, "The adaptive loss's alpha", draw, [alpha])

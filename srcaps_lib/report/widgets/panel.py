@@ -1,4 +1,4 @@
-"""Controls above a picture that follows them."""
+"""Controls above a picture that follows them, and follows the bench."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -6,43 +6,56 @@ from typing import Any
 import ipywidgets
 from IPython.display import display
 from markupsafe import Markup
+from traitlets import All
 
-from srcaps_lib.base.errors import WorkbookError
 from srcaps_lib.base.progress import is_interactive
-from srcaps_lib.report.html import Section, blocks, styled
+from srcaps_lib.report.html import Section, blocks, section, styled
+from srcaps_lib.report.widgets.bench import Bench
+from srcaps_lib.report.widgets.controls import row
 
-WIDE_LABEL = {"description_width": "initial"}
+# The delay keeps a quick redraw from flickering.
+_FADING = "<style>.srcaps-outdated { opacity: .15; transition: opacity 0s .4s; }</style>"
 
 
 class Panel:
-    """`draw` reads the controls' values. The picture also follows `watched`, which another panel shows."""
+    """`draw` reads the values of `controls` and of the bench's. `header` and `below` are only laid out with it."""
 
     def __init__(
-        self, title: str, draw: Callable[[], Markup], controls: Sequence[Any], watched: Sequence[Any] = ()
+        self,
+        bench: Bench,
+        title: str,
+        draw: Callable[[], Markup],
+        controls: Sequence[Any],
+        header: Sequence[Any] = (),
+        below: Sequence["Panel"] = (),
     ) -> None:
-        self.title, self.draw, self.controls = title, draw, controls
+        self.bench, self.title, self.draw, self.controls, self.below = bench, title, draw, controls, below
         self.picture = ipywidgets.HTML()
-        for control in (*controls, *watched):
-            control.observe(self.refresh, "value")
+        self.box: Any = ipywidgets.VBox([*header, row(controls), self.picture, *(panel.box for panel in below)])
+        for control in (*controls, *bench.controls):
+            # traitlets calls those that watch all types of event last, so every panel fades before any is redrawn.
+            control.observe(lambda _: self.picture.add_class("srcaps-outdated"), "value")
+            control.observe(self.refresh, "value", All)
 
     def refresh(self, change: object = None) -> None:
         try:
-            self.picture.value = styled(self.draw())
-        except WorkbookError as error:  # An error in a callback would only reach the browser's log.
-            self.picture.value = styled(blocks.notes([str(error)]))
+            body = self.draw()
+        except Exception as error:  # In a callback it would only reach the log, and leave the last picture standing.
+            body = blocks.notes([f"{type(error).__name__}: {error}"])
+        self.picture.value = _FADING + styled(body)
+        self.picture.remove_class("srcaps-outdated")
 
     def still(self) -> Section:
-        return Section(self.title, self.draw())
+        """For a page that has no live controls."""
+        sliders = (control for control in self.controls if hasattr(control, "step"))
+        values = blocks.caption(" · ".join(f"{slider.description}: {slider.value:g}" for slider in sliders))
+        return section(self.title, self.draw(), values, *(panel.still().body for panel in self.below))
 
     def _ipython_display_(self) -> None:
         if not is_interactive():
             display(self.still())
             return
-        self.refresh()
-        controls = ipywidgets.Box(list(self.controls), layout={"flex_flow": "row wrap", "grid_gap": "4px 16px"})
-        display(ipywidgets.VBox([controls, self.picture]))
-
-
-def slider(description: str, value: float, low: float, high: float, step: float) -> Any:
-    kind = ipywidgets.IntSlider if isinstance(step, int) else ipywidgets.FloatSlider
-    return kind(value, min=low, max=high, step=step, description=description, style=WIDE_LABEL)
+        for panel in (self, *self.below):
+            panel.refresh()
+        Bench.on_screen.append(self.box)
+        display(self.box)
