@@ -30,6 +30,7 @@ _MOST_MEMORY = 3 * 2**30  # For networks whose tiles would be mostly margin, or 
 _SMALL_SIDE = (
     128  # Up to this side, sizing tiles, fusing and trying a precision would be a noticeable part of the work.
 )
+_HUGE_PIXELS = 8_000_000  # The result takes gigabytes itself, so memory matters more than the margins' work.
 _TRIAL_SIDE = 48
 _ROUNDING_LIMIT = 0.5 / 255  # Root mean square.
 
@@ -123,9 +124,9 @@ def for_each_tile(
     try:
         model.eval()
         torch.backends.cudnn.allow_tf32 = False
-        tile = tile or _choose_tile(model, image, memory, device)
         fast = fused(model) if isinstance(model, Network) and image[0].numel() > _SMALL_SIDE**2 else model
         dtype = _choose_dtype(fast, image, precision, device)
+        tile = tile or _choose_tile(model, image, memory, device, dtype)
         if tile < max(image.shape[1:]) and not tiling.has_finite_reach(model):
             warnings.warn(ApproximateTilingWarning("Tiles only approximate this network's result."), stacklevel=3)
         with torch.no_grad(), torch.autocast(device.type, dtype, dtype != torch.float32), reusing_memory():
@@ -171,13 +172,16 @@ def _choose_dtype(model: nn.Module, image: Tensor, precision: str, device: torch
     return fastest if (rounded - model(sample)).square().mean().sqrt() < _ROUNDING_LIMIT else torch.float32
 
 
-def _choose_tile(model: nn.Module, image: Tensor, memory: float | None, device: torch.device) -> int:
+def _choose_tile(
+    model: nn.Module, image: Tensor, memory: float | None, device: torch.device, dtype: torch.dtype
+) -> int:
     if memory is None and image[0].numel() <= _SMALL_SIDE**2:
         return max(image.shape[1:])
     side, margin = tiling.side_within(model, memory or _MOST_MEMORY, device), tiling.overlap(model)
     if memory is None and tiling.has_finite_reach(model):
         usual = int(side * (_USUAL_MEMORY / _MOST_MEMORY) ** 0.5)
-        side = min(side, max(usual, 20 * margin))
+        is_tight = dtype == torch.float32 and image[0].numel() > _HUGE_PIXELS
+        side = min(side, max(usual, (12 if is_tight else 20) * margin))
     if image[0].numel() <= side**2:
         return max(image.shape[1:])
     return max(side - 2 * margin, 2 * margin)  # Any smaller, and the margins are nearly all of the work.
