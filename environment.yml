@@ -27,6 +27,7 @@ dependencies:
   - seaborn>=0.13
   - tifffile>=2024.8
   - tqdm>=4.66
+  - traitlets>=5.14
   # PyTorch's own wheels bring their CUDA libraries, so it and what is built on it come from PyPI.
   - pip:
       - flip-evaluator>=1.7

@@ -9,7 +9,6 @@ import onnxruntime
 import torch
 
 from benchmarks.measure import gigabytes, isolated, seconds, show
-from srcaps_lib.config import load_settings
 from srcaps_lib.data.cache import load_images
 from srcaps_lib.data.patches import Patches
 from srcaps_lib.data.sources import built_in_photo
@@ -118,7 +117,7 @@ def large_data_set() -> None:
 
 
 def widget_latency() -> None:
-    bench = widgets.Bench(load_settings())
+    bench = widgets.Bench()
     makers = widgets.zoom_panel, widgets.capsule_panel, widgets.region_panel, widgets.unsharp_panel, widgets.alpha_panel
     panels = [make(bench) for make in makers]
     for panel in panels:

@@ -4,7 +4,7 @@ size: tiny
 steps: 8
 batch_size: 4
 patch_size: 24
-learning_rate: 3.0e-4
+learning_rate: 1.0e-4
 seeds: 2
 validations: 2
 validation_images: 1

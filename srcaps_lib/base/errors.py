@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+_MOST_CHOICES = 35  # More would bury the hint.
+
 
 class WorkbookError(ValueError):
     """A problem whose message names the cause and the way out."""
@@ -50,7 +52,8 @@ def unknown(kind: str, name: str, choices: Iterable[str]) -> SettingsError:
     begun = [choice for choice in lowered if name and choice.startswith(name.lower())]
     closest = get_close_matches(name.lower(), begun or lowered, n=1, cutoff=0)
     hint = f" The closest is {lowered[closest[0]]!r}." if closest else ""
-    return SettingsError(f"Unknown {kind} {name!r}.{hint} Choices: {', '.join(names)}.")
+    listed = f" Choices: {', '.join(names)}." * (len(names) <= _MOST_CHOICES)
+    return SettingsError(f"Unknown {kind} {name!r}.{hint}{listed}")
 
 
 def choose(kind: str, name: str, choices: Iterable[str]) -> str:

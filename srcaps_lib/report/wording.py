@@ -11,6 +11,7 @@ from srcaps_lib.experiments.stats import MOST_SEEDS
 from srcaps_lib.metrics import Metric
 
 MISSING = "n/a"
+_LEAST_STEPS = 20
 _VERDICTS = ("better", "worse", "equivalent", "inconclusive", "failed")
 _TRENDS = {
     "holds": "holds: it is clear, and of one sign, under every condition",
@@ -162,6 +163,11 @@ def evidence(results: Results) -> list[str]:
         for row in effects.dropna(subset="seeds_needed").itertuples()
     ]:
         lines.append(f"Inconclusive does not mean no effect. At this spread, a verdict would take {'; '.join(needs)}.")
+    if results.jobs and max(job.recipe.budget.steps for job in results.jobs.values()) < _LEAST_STEPS:
+        lines.append("So few steps show only that everything runs. The scores mean nothing.")
+    if len(results.jobs) > 1 and fairness(results).endswith("shared rate"):
+        rate = next(iter(results.jobs.values())).recipe.budget.learning_rate
+        lines.append(f"All arms had the learning rate {rate:g}, which may suit one better than another.")
     whose = (
         "The control's budget" if len({str(job.recipe.budget) for job in results.jobs.values()}) > 1 else "The budget"
     )

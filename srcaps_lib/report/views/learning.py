@@ -20,7 +20,11 @@ def learning_curves(results: Results) -> Section | None:
         others = [arm for arm in history.arm.unique() if arm != shared]
         for first in range(0, max(len(others), 1), figures.ARMS_PER_PLOT):
             shown = history[history.arm.isin([shared, *others[first : first + figures.ARMS_PER_PLOT]])]
-            charts.append(figures.curves(shown, "validation_psnr", f"Validation: {name}", "PSNR (Y), dB", shared))
+            charts.append(
+                figures.curves(
+                    shown, "validation_psnr", f"Validation: {str(name).rpartition(' (')[0]}", "PSNR (Y), dB", shared
+                )
+            )
         wide = history.pivot(index=["seed", "step"], columns="arm", values="validation_psnr")
         # Arms of another length are at another point of their schedule at the same step.
         ends = history.groupby("arm").step.max()
