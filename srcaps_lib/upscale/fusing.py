@@ -18,10 +18,9 @@ _UPNET_REACH = 2
 class _EvenBlock(nn.Module):
     """A capsule block with one routing iteration. The coupling is a constant, so it goes into the convolutions."""
 
-    def __init__(self, block: CapsuleBlock) -> None:
+    def __init__(self, block: Any) -> None:
         super().__init__()
-        self.layers: Any = block.layers
-        self.fuse = block.fuse
+        self.layers, self.fuse = block.layers, block.fuse
         for layer in self.layers:
             layer.conv.weight /= len(layer.bias)
             layer.conv.bias = nn.Parameter(layer.bias.flatten())
