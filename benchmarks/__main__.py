@@ -21,6 +21,7 @@ BENCHMARKS = {
     "smoke": studies.smoke,
     "workers": studies.workers,
     "forecast": studies.forecast,
+    "onnx": images.beside_onnxruntime,
     "photo": images.large_photo,
     "cache": images.large_data_set,
     "widgets": images.widget_latency,

@@ -16,6 +16,7 @@ import torch
 from srcaps_lib.base.errors import TrainingError, WorkbookError
 from srcaps_lib.base.files import write_file
 from srcaps_lib.base.hardware import find_device
+from srcaps_lib.runs.recipe import COMMUNITY
 from srcaps_lib.training.job import Job
 from srcaps_lib.training.loop import Observer, train
 from srcaps_lib.training.shipping import pack, unpack
@@ -73,7 +74,7 @@ def _run_rank(scratch: Path) -> None:
     backend = "nccl" if device.type == "cuda" else "gloo"
     # Meeting in a file opens no port for it.
     torch.distributed.init_process_group(backend, (scratch / "meeting").as_uri(), rank=rank, world_size=count)
-    fabric = make_fabric(device, job.recipe.budget.precision, count)
+    fabric = make_fabric(device, job.recipe.budget.precision, count, job.recipe.model == COMMUNITY)
     fabric.launch()
 
     def note_progress(step: int, history: object) -> None:

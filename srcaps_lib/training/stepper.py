@@ -38,19 +38,21 @@ class Objective(nn.Module):
         return terms
 
 
-def make_fabric(device: torch.device, precision: str, devices: int = 1) -> "Fabric":
+def make_fabric(device: torch.device, precision: str, devices: int = 1, has_idle_weights: bool = False) -> "Fabric":
     # Imported here because it takes seconds, and half of the notebooks never train.
     from lightning_fabric import Fabric
     from lightning_fabric.plugins.environments import LightningEnvironment
+    from lightning_fabric.strategies import DDPStrategy
 
     if (device.type, precision) == ("cpu", "float16"):  # Fabric would use bf16 in its place.
         raise TrainingError("A CPU cannot train in float16. Set precision to bf16 or float32.")
     logging.getLogger("lightning_fabric").setLevel(logging.WARNING)  # It announces its precision for every run.
     first = device.index or 0
+    shared = DDPStrategy(find_unused_parameters=has_idle_weights)  # Looking for them costs time at each step.
     return Fabric(
         accelerator=device.type,
         devices=list(range(first, first + devices)) if device.type == "cuda" else devices,
-        strategy="ddp" if devices > 1 else "auto",
+        strategy=shared if devices > 1 else "auto",
         precision=_FABRIC_PRECISIONS[precision],
         plugins=[LightningEnvironment()],  # Or Fabric would take a Slurm job's tasks for the ranks of one run.
     )

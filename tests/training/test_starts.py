@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 from spandrel.architectures.Compact import Compact
+from spandrel.architectures.SPAN import SPAN
 
 from srcaps_lib import evaluate
 from srcaps_lib.base.errors import DataError, SettingsError
@@ -64,3 +65,9 @@ def test_a_community_file_is_fine_tuned_and_its_unknown_pictures_are_noted(tiny)
     assert any("is not known" in note for note in results.notes) and not results.failures
     assert 0 < (load_model(results.runs["l2"][0].folder)(IMAGE) - before).abs().max() < 0.05
     assert "cannot be checked" in str(evaluate(methods=results.runs["l2"][0].folder, test_data="test", metrics="psnr"))
+
+
+def test_a_community_network_with_idle_weights_trains_under_ddp(tiny):
+    torch.save(SPAN(num_in_ch=3, num_out_ch=3, feature_channels=4, upscale=4).state_dict(), "span.pth")
+    run = train_one(tiny(start="span.pth", devices=2, steps=3, ema=0.5))
+    assert run.provenance["devices"] == 2 and not torch.equal(*(load_model(p)(IMAGE) for p in (run.folder, "span.pth")))

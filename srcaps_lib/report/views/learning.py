@@ -17,14 +17,11 @@ def learning_curves(results: Results) -> Section | None:
     drawn = results.history[results.history.arm.isin([shared, *results.arms[:_MOST_ARMS]])]
     # A reused run keeps the curve of the validation set that it was trained with.
     for name, history in drawn.dropna(subset="validation_psnr").groupby("validation_data"):
+        title = f"Validation: {str(name).rpartition(' (')[0]}"  # Without the set's hash.
         others = [arm for arm in history.arm.unique() if arm != shared]
         for first in range(0, max(len(others), 1), figures.ARMS_PER_PLOT):
             shown = history[history.arm.isin([shared, *others[first : first + figures.ARMS_PER_PLOT]])]
-            charts.append(
-                figures.curves(
-                    shown, "validation_psnr", f"Validation: {str(name).rpartition(' (')[0]}", "PSNR (Y), dB", shared
-                )
-            )
+            charts.append(figures.curves(shown, "validation_psnr", title, "PSNR (Y), dB", shared))
         wide = history.pivot(index=["seed", "step"], columns="arm", values="validation_psnr")
         # Arms of another length are at another point of their schedule at the same step.
         ends = history.groupby("arm").step.max()
