@@ -1,7 +1,7 @@
 PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: demo test lint bench gpu-check lab
+.PHONY: demo test lint bench lab
 
 demo: .venv/.installed
 	papermill notebooks/ablation.ipynb outputs/ablation.ipynb -p loss sobel_l1 --log-output --no-progress-bar
@@ -17,9 +17,6 @@ lint: .venv/.installed-dev
 
 bench: .venv/.installed-dev
 	sh tests/loopback-only.sh python -m benchmarks $(ONLY)
-
-gpu-check: .venv/.installed-dev
-	python -m benchmarks.gpu
 
 # Jupyter drops a message over 10 MiB unless told otherwise, and an upload is one message.
 lab: .venv/.installed

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import batches, images, quality, steps, studies
+from benchmarks import batches, gpu, images, quality, steps, studies
 from srcaps_lib.base import workbook
 from srcaps_lib.base.hardware import best_precision, describe, find_device
 from srcaps_lib.cli import lay_out
@@ -18,6 +18,7 @@ BENCHMARKS = {
     "peers": steps.peers,
     "overheads": steps.overheads,
     "batches": batches.batches,
+    "gpu": gpu.check,
     "smoke": studies.smoke,
     "workers": studies.workers,
     "forecast": studies.forecast,

@@ -1,4 +1,4 @@
-"""`make gpu-check`: tests and times the GPU path, with no network, and writes outputs/gpu-check.json as it goes."""
+"""Tests and times the GPU path, with no network, and writes outputs/gpu-check.json as it goes."""
 
 import json
 import subprocess
@@ -12,7 +12,6 @@ import torch
 from benchmarks.measure import seconds, show
 from benchmarks.steps import prepared
 from srcaps_lib.base import files, workbook
-from srcaps_lib.base.errors import WorkbookError
 from srcaps_lib.base.hardware import best_precision, describe, find_device
 
 PAPER_STEPS, TIMED_SECONDS = 100_000, 10
@@ -47,14 +46,17 @@ def time_steps(compiled: str, device: str, **changes: object) -> dict[str, objec
 
 def _outcome(limit: float, *words: str) -> tuple[bool, str]:
     try:
-        done = subprocess.run([sys.executable, *words], capture_output=True, text=True, timeout=limit)
+        done = subprocess.run([sys.executable, *words], capture_output=True, text=True, timeout=limit, cwd=workbook.TEMPLATE)
     except subprocess.TimeoutExpired:
         return False, f"stopped after {limit} s"
     output = done.stdout.strip() or done.stderr.strip()
     return done.returncode == 0, output[-4000:] if done.returncode else output.splitlines()[-1]
 
 
-def check(device: str = "cuda") -> bool:
+def check(device: str = "cuda") -> None:
+    if device == "cuda" and not torch.cuda.device_count():
+        print("  No CUDA device.")
+        return
     figures: dict[str, object] = {"device": describe(find_device(device)), "torch": torch.__version__}
     parts = {"tests": (TEST_SECONDS, "-m", "pytest", "-q", "--tb=short", "-m", "gpu", "tests/training/test_gpu.py")}
     parts |= {f"compile {on}": (limit, "-m", "benchmarks.gpu", on, device) for on, limit in STEP_SECONDS.items()}
@@ -64,15 +66,11 @@ def check(device: str = "cuda") -> bool:
         figures[name] = json.loads(text) if succeeded and name != "tests" else text
         passed.append(succeeded)
         show(name, text)
-        files.write_json(workbook.resolve("outputs/gpu-check.json"), figures)
-    return all(passed)
+        files.write_json(workbook.TEMPLATE / "outputs/gpu-check.json", figures)
+    if not all(passed):
+        sys.exit("Part of the GPU path failed. outputs/gpu-check.json has the details.")
 
 
 if __name__ == "__main__":
-    if len(sys.argv) == 1:
-        try:
-            sys.exit(not check())
-        except WorkbookError as error:
-            sys.exit(str(error))
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         print(json.dumps(time_steps(*sys.argv[1:])))
