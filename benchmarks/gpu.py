@@ -46,7 +46,9 @@ def time_steps(compiled: str, device: str, **changes: object) -> dict[str, objec
 
 def _outcome(limit: float, *words: str) -> tuple[bool, str]:
     try:
-        done = subprocess.run([sys.executable, *words], capture_output=True, text=True, timeout=limit, cwd=workbook.TEMPLATE)
+        done = subprocess.run(
+            [sys.executable, *words], capture_output=True, text=True, timeout=limit, cwd=workbook.TEMPLATE
+        )
     except subprocess.TimeoutExpired:
         return False, f"stopped after {limit} s"
     output = done.stdout.strip() or done.stderr.strip()

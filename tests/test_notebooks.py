@@ -150,6 +150,12 @@ def test_a_parameter_of_another_notebook_is_not_ignored(where, parameters):
         settings_for("train", cells({"preset": None, "seed": None}, **{where: parameters}))
 
 
+@pytest.mark.parametrize("notebook", ["train", "search", "upscale"])
+def test_a_list_is_refused_where_nothing_is_compared(notebook):
+    with pytest.raises(SettingsError, match="takes one precision, not bf16, float32"):
+        settings_for(notebook, {"precision": "bf16,float32"})
+
+
 def test_a_setting_from_a_later_cell_counts():
     assert settings_for("train", cells({"preset": None}, later={"steps": 7})).steps == 7
 

@@ -219,7 +219,13 @@ def settings_for(notebook: str, parameters: dict[str, Any]) -> Settings:
         if value is not None or name not in NAMES
     ]:
         raise SettingsError("\n".join(problems))
-    return load_settings(**{name: value for name, value in parameters.items() if name in taken})
+    settings = load_settings(**{name: value for name, value in parameters.items() if name in taken})
+    if settings.lists and "arms" not in taken:
+        name, listed = next(iter(settings.lists.items()))
+        raise SettingsError(
+            f"The {notebook} notebook takes one {name}, not {', '.join(map(str, listed))}. Only studies compare values."
+        )
+    return settings
 
 
 def _choices(name: str, value: Any, own: dict[str, Any]) -> list[Any]:

@@ -56,10 +56,9 @@ def choose_setting(kind: str, name: str, *others: str) -> str:
 
 
 def _one_run(settings: Settings) -> list[Arm]:
-    for name, given in ({name: getattr(settings, name) for name in CHOICES[:3]} | settings.lists).items():
-        if len(given) > 1:
-            listed = ", ".join(map(str, given))
-            raise SettingsError(f"Training takes one {name}, not {listed}. The ablation notebook takes many.")
+    for name in CHOICES[:3]:
+        if len(given := getattr(settings, name)) > 1:
+            raise SettingsError(f"Training takes one {name}, not {', '.join(given)}. The ablation notebook takes many.")
     model = settings.model or [setting_label("start", settings.start) if settings.fine_tunes else DEFAULT_MODEL]
     words = *model, *(settings.loss or [settings.control_loss]), *settings.variant
     return [(" ".join(word for word in words if word != NO_VARIANT), {}, BICUBIC)]

@@ -62,13 +62,7 @@ class Planner:
         """`settings` are one arm's."""
         data = self._once(tuple(getattr(settings, name) for name in _DATA), lambda: self._load(settings))
         start = self._once(settings.start, lambda: open_start(settings.start)) if settings.fine_tunes else None
-        if start:
-            self._once((start, id(data)), lambda: start.check_unseen(data.tests))
-            named = settings.model or start.model == COMMUNITY
-            recipe = make_recipe(settings if named else settings.changed(model=start.model), data.train)
-            recipe = start.adopted_by(recipe, settings)
-        else:
-            recipe = make_recipe(settings, data.train)
+        recipe = self._once(repr(settings), lambda: self._recipe(settings, data, start))
         recipe = recipe.with_budget(precision=self._precision(settings, start))
         self._rehearsed(recipe, start)
         budget = recipe.budget
@@ -97,6 +91,14 @@ class Planner:
                 f"Training {largest.recipe.label} needs about {needed / 1e9:.1f} GB{crowd}, and {self.device} has "
                 f"{present / 1e9:.1f} GB. Lower {remedy}batch_size, patch_size or size."
             )
+
+    def _recipe(self, settings: Settings, data: Splits, start: Start | None) -> Recipe:
+        if start is None:
+            return make_recipe(settings, data.train)
+        self._once((start, id(data)), lambda: start.check_unseen(data.tests))
+        named = settings.model or start.model == COMMUNITY
+        recipe = make_recipe(settings if named else settings.changed(model=start.model), data.train)
+        return start.adopted_by(recipe, settings)
 
     def _rehearsed(self, recipe: Recipe, start: Start | None) -> Memory:
         alike = recipe.with_budget(steps=1, learning_rate=1, loss_learning_rate=1, precision="")

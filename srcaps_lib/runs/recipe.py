@@ -6,6 +6,7 @@ import textwrap
 from contextlib import suppress
 from typing import Any
 
+import torch
 from pydantic import BaseModel, ConfigDict
 from torch import Tensor, nn
 
@@ -147,7 +148,8 @@ def make_recipe(settings: Settings, train: ImageSet) -> Recipe:
     """Of the first model, loss and variant that `settings` name."""
     model, variant = (*settings.model, DEFAULT_MODEL)[0], (*settings.variant, NO_VARIANT)[0]
     loss = (*settings.loss, settings.control_loss)[0]
-    learns = any(True for _ in build_loss(loss, settings.patch_size).parameters())
+    with torch.random.fork_rng(devices=[]):
+        learns = any(True for _ in build_loss(loss, settings.patch_size).parameters())
     shared = {name: getattr(settings, name) for name in Budget.model_fields.keys() & Settings.model_fields.keys()}
     shared |= {
         "optimizer_options": settings.optimizer_arguments,
