@@ -80,11 +80,11 @@ def test_a_test_picture_is_degraded_alike_whatever_its_name_and_company():
 
 
 @pytest.mark.parametrize("holdout", [0, 1])
-def test_validation_follows_training_and_tests_can_be_set_apart(small_data, holdout):
+def test_validation_and_tests_follow_training_unless_set_apart(small_data, holdout):
     clean = splits(holdout=holdout)
     for typed, expected in {None: "jpeg=50", "none": "none", "noise=4": "noise=4"}.items():
         data = splits(holdout=holdout, degradation="jpeg=50", test_degradation=typed)
-        assert (data.validation.degradation, data.tests[0].degradation) == ("jpeg=50", expected)
+        assert (data.validation.degradation, data.tests[0].degradation) == (expected, expected)
         assert data.train.fingerprint == clean.train.fingerprint
         assert data.validation.signatures == clean.validation.signatures
         assert (data.tests[0].fingerprint == clean.tests[0].fingerprint) == (expected == "none")
