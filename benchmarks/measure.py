@@ -39,4 +39,4 @@ def notebook_seconds(name: str, /, **parameters: object) -> float:
 
 
 def show(label: str, figure: str, target: str = "") -> None:
-    print(f"  {label:<58}{figure:<34}{'target: ' * bool(target)}{target}", flush=True)
+    print(f"  {label:<58} {figure:<33} {'target: ' * bool(target)}{target}", flush=True)

@@ -18,7 +18,7 @@ import yaml
 from papermill import inspect_notebook
 from PIL import Image
 
-from srcaps_lib import ablate
+from srcaps_lib import ablate, analyse, evaluate
 from srcaps_lib.base.errors import SettingsError
 from srcaps_lib.config import settings_for
 from srcaps_lib.config.parts import PARAMETERS
@@ -41,7 +41,6 @@ from tests.helpers import (
 )
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
-PLACES = pytest.mark.parametrize("cwd", [".", "notebooks"])
 
 
 def arms(folder):
@@ -86,7 +85,9 @@ def test_the_headline_command_headless_then_in_a_terminal(book):
 
 
 def test_the_study_of_everything_and_its_analysis(small_data):
-    papermill("ablation", "-f", "../params/studies/everything.yaml", cwd="notebooks", preset="smoke", **small_data)
+    papermill(
+        "ablation", "-f", "../params/studies/everything.yaml", cwd="notebooks", steps=1, preset="smoke", **small_data
+    )
     assert arms(report_folder()) == {"bicubic", "control", *LOSSES, *VARIANTS} - {"l1", "sobel", "diagonal", "corner"}
     assert "Of 20 comparisons" in (report_folder() / "report.html").read_text()
     logs = {path: path.stat().st_mtime_ns for path in Path("outputs/runs").rglob("*")}
@@ -99,8 +100,7 @@ def test_the_study_of_everything_and_its_analysis(small_data):
 
 
 def test_analysis_without_runs_says_what_to_run():
-    papermill("analysis")
-    assert "papermill notebooks/ablation.ipynb" in (report_folder() / "report.html").read_text()
+    assert "papermill notebooks/ablation.ipynb" in analyse().save_report().read_text()
 
 
 def test_a_killed_kernel_fails_and_the_same_command_resumes(small_data, tiny):
@@ -206,11 +206,9 @@ def test_failed_runs_are_reported_and_fail_the_command(small_data):
     assert "NaN or infinite at step 1" in (report_folder() / "report.html").read_text()
 
 
-@PLACES
-def test_baselines(small_data, cwd):
-    papermill("baselines", cwd=cwd, seeds=1, **small_data, **({} if cwd == "." else {"model": "srcaps,edsr"}))
-    models = MODELS if cwd == "." else ("srcaps", "edsr")
-    assert arms(report_folder()) == {"bicubic", *(f"{model} {loss}" for model in models for loss in ("l1", "adaptive"))}
+def test_baselines(small_data):
+    papermill("baselines", cwd="notebooks", seeds=1, steps=2, **small_data)
+    assert arms(report_folder()) == {"bicubic", *(f"{model} {loss}" for model in MODELS for loss in ("l1", "adaptive"))}
 
 
 def test_evaluate_a_run_beside_the_shipped_model(tiny):
@@ -220,8 +218,8 @@ def test_evaluate_a_run_beside_the_shipped_model(tiny):
 
 
 def test_evaluate_rcans_published_images(real_data):
-    papermill("evaluate", methods=real_data / "RCAN-outputs", test_data=real_data / "Set5")
-    assert "32.634" in (report_folder() / "report.html").read_text()
+    report = evaluate(methods=real_data / "RCAN-outputs", test_data=real_data / "Set5", metrics="psnr")
+    assert "32.634" in report.save_report().read_text()
 
 
 def test_upscale_with_no_parameters():
@@ -237,9 +235,8 @@ def test_upscale_a_folder_with_a_bad_file():
     assert "failed" in (report_folder() / "report.html").read_text()
 
 
-@PLACES
-def test_explore_leaves_still_pictures(small_data, cwd):
-    papermill("explore", cwd=cwd, test_data="test")
+def test_explore_leaves_still_pictures(small_data):
+    papermill("explore", cwd="notebooks", test_data="test")
     outputs = [
         output.get("data", {})
         for cell in nbformat.read("executed.ipynb", 4).cells

@@ -15,7 +15,7 @@ from srcaps_lib.training.stepper import Stepper, make_fabric
 
 _BATCH, _SIDE = 2, 12
 # Measured on a CPU, in bytes: a process with torch, and the peak over what the backward pass is handed.
-_PROCESS, _PEAK_OVER_SAVED = 1e9, {"float32": 1.1, "bf16": 0.9, "float16": 0.9}
+_PROCESS, _PEAK_OVER_SAVED = 1.2e9, {"float32": 1.35, "bf16": 1.1, "float16": 1.1}
 _COPIES_OF_WEIGHTS = 8  # Gradients, two moments, an average, and a checkpoint on its way to the disk.
 
 

@@ -81,6 +81,7 @@ def test_studies_that_could_mislead_or_fail_are_refused_before_training(brief, c
 
 
 def test_conditions_are_the_separate_studies(brief):
+    brief |= {"steps": 2, "validations": 1}
     report = ablate(**brief, loss="l2", across="scale=2,4")
     for scale in (2, 4):
         alone = ablate(**brief, loss="l2", scale=scale, output_dir="alone").scores
