@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import count
 
 import pandas as pd
 
@@ -62,15 +63,21 @@ def jobs_of(study: Study, planner: Planner, tunings: Tunings | None = None) -> d
 
 def run_studies(studies: list[Study], planner: Planner) -> list[Results]:
     """One Results for each. Verdicts are about the last."""
-    plans = [(study, tunings_of(study, planner)) for study in studies]
+    plans, rounds = [(study, tunings_of(study, planner)) for study in studies], count(1)
     with open_workers(planner.settings, planner.capacity) as workers:
 
         def complete(jobs: dict[str, Job]) -> dict[str, Outcome]:
             planner.check_memory(list(jobs.values()))
             return workers.complete(jobs)
 
-        tune(plans, complete)
+        def try_out(trials: dict[str, Job]) -> dict[str, Outcome]:
+            print(f"Tuning, round {next(rounds)}: {len(trials)} trials. Times are for this round alone.", flush=True)
+            return complete(trials)
+
+        was_tuned = tune(plans, try_out)
         jobs = {label: job for study, tunings in plans for label, job in jobs_of(study, planner, tunings).items()}
+        if was_tuned:
+            print(f"Tuning is done. Comparing the arms: {len(jobs)} runs.", flush=True)
         reused = {job.run for job in jobs.values() if job.run.is_done}
         outcomes = complete(jobs)
     finished = {label: (job, outcomes[label]) for label, job in jobs.items()}
