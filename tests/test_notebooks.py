@@ -185,6 +185,10 @@ def test_cells_run_out_of_order_cannot_misdescribe_a_report(small_data):
     assert "learning_rate 0.0123" in page and "0.0777" not in page and "paired seeds" in page
 
 
+def test_the_verdict_says_what_a_listed_setting_is_in_the_control(brief):
+    assert "The control has routing_iterations=2." in str(ablate(**brief, routing_iterations="2,1", steps=1))
+
+
 def test_a_dry_run_lists_and_stops(small_data):
     log = papermill("ablation", "--log-output", dry_run="true", name="x", routing_iterations="3,1", **small_data)
     assert "routing_iterations=1, seed 1: not started" in log and "Of 4 runs, 0 exist" in log

@@ -52,11 +52,11 @@ def _logarithmic(axes: Axes, which: str) -> None:
     axis.set_minor_formatter("")
 
 
-def _legend(axes: Axes) -> None:
+def _legend(axes: Axes, **place: Any) -> None:
     """Left to itself, matplotlib drops a name that begins with an underscore."""
     parts: list[Any] = [*axes.containers, *axes.lines]
     named = [part for part in parts if not re.match("_child|_nolegend", part.get_label())]
-    axes.legend(named, [f" {part.get_label()}" for part in named])
+    axes.legend(named, [f" {part.get_label()}" for part in named], **place)
 
 
 def _palette(names: list[str], control: str) -> dict[str, Any]:
@@ -107,7 +107,7 @@ def effect_by_condition(conditions: list[Results], arms: list[str]) -> Figure:
             axes.errorbar(places, means, radii, marker="D", markersize=5, color=colours[arm], label=_short(arm))
         axes.set_xticks(range(len(conditions)), [_short(each.condition.partition("=")[2]) for each in conditions])
         axes.set(xlabel=name, ylabel=_difference_label(last, control), xlim=(-0.4, len(conditions) - 0.6))
-        _legend(axes)
+        _legend(axes, loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=2, frameon=False)  # Clear of the intervals.
     return _figure(axes)
 
 

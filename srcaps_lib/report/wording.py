@@ -5,7 +5,8 @@ from typing import Any
 
 import pandas as pd
 
-from srcaps_lib.experiments.designs import BICUBIC, CONTROL
+from srcaps_lib.config.parts import LISTABLE
+from srcaps_lib.experiments.designs import BICUBIC, CONTROL, setting_label, value_of
 from srcaps_lib.experiments.results import Results, trend_of
 from srcaps_lib.experiments.stats import MOST_SEEDS
 from srcaps_lib.metrics import Metric
@@ -110,7 +111,7 @@ def headline(results: Results) -> tuple[str, str]:
     kind, sentence = _answer(results)
     how = "" if kind == "failed" else fairness(results)
     sentence = ", ".join(filter(None, (sentence, how)))
-    return kind, f"Under {results.condition}: " * bool(results.condition) + f"{sentence}."
+    return kind, sentence + f", under {results.condition}" * bool(results.condition) + "."
 
 
 def _answer(results: Results) -> tuple[str, str]:
@@ -154,6 +155,12 @@ def evidence(results: Results) -> list[str]:
             if arms := list(effects.arm[effects.verdict == kind]):
                 within = f", within {margin(results)}" if kind == "equivalent" else ""
                 lines.append(f"{kind.capitalize()}{within}: {', '.join(arms)}.")
+    if control := results.jobs.get(CONTROL):
+        listed = (
+            name for name in (*LISTABLE, *control.settings.own_options) if effects.arm.str.startswith(f"{name}=").any()
+        )
+        if labels := [setting_label(name, value_of(control.settings, name)) for name in listed]:
+            lines.append(f"The control has {', '.join(labels)}.")
     if (effects.pairs == 1).any() and results.scores.seed.notna().any():
         lines.append("With one seed, training variation is unmeasured, so no difference here is a finding.")
     if needs := [

@@ -143,7 +143,7 @@ def test_a_tuned_report_across_conditions_on_a_phone(brief, page):
     arms = {"a long name " * 5: {"routing_iterations": 1}}
     page.goto(ablate(**brief, arms=arms, tune="learning_rate", across="steps=2,4").save_report().as_uri())
     assert page.locator("h2").all_inner_texts()[:5] == ["Verdict", "Scores", "Effects", "Across conditions", "Tuning"]
-    assert "Under steps=4" in page.inner_text(".headline") and "rate tuned" in page.inner_text(".headline")
+    assert "under steps=4" in page.inner_text(".headline") and "rate tuned" in page.inner_text(".headline")
     limits = page.inner_text("section:has(h2:text('Limits'))")
     assert all(text in limits for text in ("100,000 steps", "rate tuned", "2 seeds", "2 images", "author supplied"))
     page.set_viewport_size({"width": 360, "height": 700})
