@@ -17,7 +17,7 @@ dependencies:
   - numpy>=2
   - pandas>=2.2
   - papermill>=2.6
-  - pillow>=11
+  - pillow>=11.3
   - psutil>=6
   - pydantic>=2.9
   - pyyaml>=6
@@ -32,7 +32,7 @@ dependencies:
   - pip:
       - flip-evaluator>=1.7
       - imagecodecs>=2024.9
-      - kornia>=0.8.3
+      - kornia>=0.10
       - lightning-fabric>=2.5
       - opencv-python-headless>=4.13
       - piq>=0.8
