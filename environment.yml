@@ -7,7 +7,6 @@ dependencies:
   - python=3.11
   - pip
   - cloudpickle>=3
-  - filelock>=4.7
   - ipykernel>=6.29
   - ipywidgets>=8.1
   - jinja2>=3.1
@@ -28,8 +27,9 @@ dependencies:
   - tifffile>=2024.8
   - tqdm>=4.66
   - traitlets>=5.14
-  # PyTorch's own wheels bring their CUDA libraries, so it and what is built on it come from PyPI.
+  # PyTorch's own wheels bring their CUDA libraries, so it, what is built on it, and the newest releases come from PyPI.
   - pip:
+      - filelock>=4.7
       - flip-evaluator>=1.7
       - imagecodecs>=2024.9
       - kornia>=0.10
