@@ -28,7 +28,7 @@ BENCHMARKS = {
     "widgets": images.widget_latency,
     "quick": quality.quick,
     "precision": quality.precision,
-    "pretrained": quality.pretrained,
+    "shipped": quality.shipped,
 }
 
 if __name__ == "__main__":

@@ -10,10 +10,11 @@ from PIL import Image, ImageDraw, ImageFont
 
 from srcaps_lib.base import workbook
 from srcaps_lib.data.splits import load_splits
-from srcaps_lib.images import resize, write_image
+from srcaps_lib.images import resize, to_tensor, write_image
 
 ZOOMS = (1, 0.85, 0.7, 0.55)
 DRAWINGS, OTHER_FLAT_COLOURS, SIDE, OVERSAMPLING = 40, 16, 192, 4
+MORE_FLAT_COLOURS = 120  # For the last stage, which mends flat colours at a picture's border.
 FONTS = ("DejaVu Sans", "DejaVu Serif", "DejaVu Sans Mono", "STIXGeneral")  # They come with matplotlib.
 
 
@@ -58,3 +59,8 @@ if __name__ == "__main__":
     made = [*(Image.new("RGB", (SIDE, SIDE), colour) for colour in flat), *(drawing(random) for _ in range(DRAWINGS))]
     for index, image in enumerate(made):
         image.save(workbook.resolve(f"data/291_train/drawing_{index}.png"))
+    for index in range(MORE_FLAT_COLOURS):
+        write_image(
+            workbook.resolve(f"data/291_flat/{index}.png"),
+            to_tensor(np.full((SIDE, SIDE, 3), _colour(random), np.uint8)),
+        )

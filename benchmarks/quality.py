@@ -6,7 +6,8 @@ from pathlib import Path
 import pandas as pd
 
 from benchmarks.measure import notebook_seconds, show
-from srcaps_lib import ablate
+from srcaps_lib import ablate, evaluate
+from srcaps_lib.base.workbook import SHIPPED_MODELS
 from srcaps_lib.data.splits import load_tests
 from srcaps_lib.metrics import score
 from srcaps_lib.upscale import load_model, upscale
@@ -39,17 +40,27 @@ def precision() -> None:
     show("bf16 less float32 training, compiled, on Set5", figure, "within 0.05 dB")
 
 
-def pretrained() -> None:
-    model = load_model()
-    for images in load_tests(_sets("Set5", "Set14", "Urban12"), 4, Path("cache").resolve()):
-        for options in [{}, {"precision": "bf16"}, {"ensemble": True}][: 3 if len(images) <= 5 else 2]:
-            pairs = map(images.pair, images.entries)
-            scores = pd.DataFrame(
-                score(upscale(model, lr, **options), hr, metrics=("psnr", "ssim")) for lr, hr in pairs
-            )
-            target = (
-                "at most 0.02 dB lower"
-                if "precision" in options
-                else "31.5 dB" * (images.name == "Set5" and not options)
-            )
-            show(f"{images.name} {options or ''}", f"{scores.psnr.mean():.3f} dB / {scores.ssim.mean():.4f}", target)
+def _scores(method: str, degradation: str, *sets: str) -> pd.DataFrame:
+    found = evaluate(
+        methods=method, test_data=_sets(*sets), test_degradation=degradation, metrics="psnr,ssim", protocols="y"
+    )
+    return found.summary.pivot(index="dataset", columns="metric", values="mean")
+
+
+def shipped() -> None:
+    targets = {("pretrained", "Set5"): "31.75 dB", ("pretrained", "Set14"): "28.3 dB", ("photo", "Set5"): "31.2 dB"}
+    for name in SHIPPED_MODELS:
+        for row in _scores(name, "none", "Set5", "Set14", "Urban12").itertuples():
+            show(f"{name} on {row.Index}", f"{row.psnr:.3f} dB / {row.ssim:.4f}", targets.get((name, row.Index), ""))
+    for quality, target in {90: 29.9, 75: 28.9, 50: 27.6, 30: 26.6}.items():
+        figures = (_scores(name, f"jpeg={quality}", "Set5").psnr.item() for name in ("bicubic", *SHIPPED_MODELS))
+        show(
+            f"Set5 at JPEG {quality}: bicubic, pretrained, photo",
+            ", ".join(f"{x:.2f}" for x in figures),
+            f"{target} dB",
+        )
+    (images,) = load_tests(_sets("Set5"), 4, Path("cache").resolve())
+    for options in {"precision": "bf16"}, {"ensemble": True}:
+        model, pairs = load_model(), map(images.pair, images.entries)
+        scores = pd.DataFrame(score(upscale(model, lr, **options), hr, metrics=("psnr",)) for lr, hr in pairs)
+        show(f"pretrained on {images.name} {options}", f"{scores.psnr.mean():.3f} dB")

@@ -1,4 +1,4 @@
-# The shipped model. T91 and BSDS200 are public; put them in data/, or pass -p train_data.
+# The shipped models' first stage. T91 and BSDS200 are public; put them in data/, or pass -p train_data.
 preset: quick
 features: 48
 blocks: 5

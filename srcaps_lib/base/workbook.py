@@ -1,4 +1,4 @@
-"""Where a workbook is, and the copy of its notebooks and params that comes with the package."""
+"""Where a workbook is, and the notebooks, params and trained models that come with the package."""
 
 import os
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the folders inside the package; in a checkout they lie beside it.
 TEMPLATE = _PACKAGE / "template" if (_PACKAGE / "template").is_dir() else _PACKAGE.parent
+SHIPPED_MODELS = {name: _PACKAGE / "shipped" / name for name in ("pretrained", "photo")}
 
 
 def root() -> Path:
@@ -16,6 +17,12 @@ def root() -> Path:
 
 def resolve(path: str | Path) -> Path:
     return (root() / Path(path).expanduser()).resolve()
+
+
+def method_path(source: str | os.PathLike[str]) -> Path:
+    """Like `resolve`, but a shipped model's name means that model. "./photo" is the user's own folder."""
+    shipped = SHIPPED_MODELS.get(source.lower()) if isinstance(source, str) else None
+    return shipped or resolve(Path(source))
 
 
 def as_named(path: str | Path) -> Path:

@@ -108,7 +108,7 @@ class Settings(BaseModel):
     methods: Sources = ("bicubic", "pretrained")
     save_images: bool = False
     runs: Names = ()
-    method: Text = "pretrained"
+    method: Text = "photo"
     source: Text | None = None
     destination: Text | None = None
     factor: Count | None = None

@@ -104,9 +104,10 @@ def _switch(value: Any) -> str:
 
 
 def _start(start: str) -> str:
-    if start.lower() not in (*STARTS, "pretrained") and workbook.resolve(start).exists():
+    names = (*STARTS, *workbook.SHIPPED_MODELS)
+    if start.lower() not in names and workbook.resolve(start).exists():
         return start
-    return choose("start (it is no file or folder either)", start, (*STARTS, "pretrained"))
+    return choose("start (it is no file or folder either)", start, names)
 
 
 def _off(value: Any) -> Any:

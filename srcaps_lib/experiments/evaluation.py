@@ -23,7 +23,7 @@ from srcaps_lib.training.starts import refuse_training_pictures
 from srcaps_lib.upscale import find_run, load_model
 from srcaps_lib.upscale.scoring import Method, network_method, score_set, try_metrics
 
-PRETRAINED = "pretrained"
+_NAMED = (BICUBIC, *workbook.SHIPPED_MODELS)
 Opened = tuple[Run | None, Method, list[str]]  # With what a report must say of it.
 
 
@@ -37,10 +37,10 @@ def _checked(model: nn.Module, name: str, settings: Settings) -> Method:
 
 def open_methods(name: str, arm: str, settings: Settings, tests: tuple[ImageSet, ...]) -> Iterator[Opened]:
     """What one entry of `methods` stands for. A folder of seeds gives one method for each."""
-    path, unchecked = workbook.resolve(name), f"Whether {arm} was trained on the test pictures cannot be checked."
+    path, unchecked = workbook.method_path(name), f"Whether {arm} was trained on the test pictures cannot be checked."
     if name.lower() == BICUBIC:
         yield None, network_method(Bicubic(settings.scale)), []
-    elif runs := Run.at(path) or list(filter(None, [find_run(PRETRAINED if name.lower() == PRETRAINED else name)])):
+    elif runs := Run.at(path) or list(filter(None, [find_run(path)])):
         for run in runs:
             refuse_training_pictures(name, run.config.train_pictures, tests)
             method = _checked(run.load_model(), name, settings)
@@ -54,16 +54,12 @@ def open_methods(name: str, arm: str, settings: Settings, tests: tuple[ImageSet,
         readers = {images.name: output_reader(path, images) for images in tests}
         yield None, lambda images, entry: readers[images.name](entry), [unchecked]
     else:
-        raise SettingsError(
-            f"{unknown('method', name, (BICUBIC, PRETRAINED))} There is no file or folder {path} either."
-        )
+        raise SettingsError(f"{unknown('method', name, _NAMED)} There is no file or folder {path} either.")
 
 
 def arm_names(methods: tuple[str, ...]) -> list[str]:
     """The shortest endings of the paths that tell them apart. Whole paths would name the user in a shared report."""
-    paths = [
-        Path(name.lower()) if name.lower() in (BICUBIC, PRETRAINED) else workbook.as_named(name) for name in methods
-    ]
+    paths = [Path(name.lower()) if name.lower() in _NAMED else workbook.as_named(name) for name in methods]
     if len(set(paths)) < len(paths):
         raise SettingsError("methods names one method twice.")
     parts = list(map(workbook.parts_below_home, paths))

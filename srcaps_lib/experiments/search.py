@@ -111,7 +111,8 @@ class Trials:
 
 def plan_search(settings: Settings) -> Search:
     cluster.require_ray()
-    if settings.fine_tunes and settings.start != "pretrained":  # Tune runs each trial in a folder of its own.
+    # Tune runs each trial in a folder of its own.
+    if settings.fine_tunes and settings.start not in workbook.SHIPPED_MODELS:
         settings = settings.changed(start=workbook.resolve(settings.start))
     space, study = read_space(settings), design("search", settings)
     search = Search(settings, space, Planner([study]))

@@ -101,6 +101,7 @@ class _Training:
         if checkpoint:
             self.run.log(f"resumed at step {self.step}")
             return
+        seen = (job.start.pictures if job.start else []) + job.data.train.signatures
         config = RunConfig(
             seed=job.seed,
             recipe=job.recipe,
@@ -108,7 +109,7 @@ class _Training:
             parameters=count_parameters(model),
             multiply_adds_per_pixel=cost,
             train_data=job.data.train.name,
-            train_pictures=job.data.train.signatures + (job.start.pictures if job.start else []),  # type: ignore[arg-type]
+            train_pictures=list({entry["pixels"]: entry for entry in seen}.values()),  # type: ignore[arg-type]
             has_unknown_pictures=bool(job.start and job.start.has_unknown_pictures),
         )
         devices, compiled = self.fabric.world_size, bool(self.stepper.compiled)

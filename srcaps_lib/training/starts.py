@@ -74,7 +74,7 @@ def open_start(source: str) -> Start:
         name, options = getattr(model, "architecture", (COMMUNITY, {}))
         network = name, options and stored_options(name, "", options), NO_VARIANT, "random"
     return Start(
-        run.name if run and source != "pretrained" else workbook.as_named(source).name,
+        run.name if run and source not in workbook.SHIPPED_MODELS else workbook.as_named(source).name,
         weights,
         files.checksum(safetensors.torch.save(weights))[:16],
         scale_of(model),

@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Callable
 from functools import partial
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -23,7 +22,6 @@ from srcaps_lib.upscale import tiling
 from srcaps_lib.upscale.fusing import fused
 from srcaps_lib.upscale.published import load_published
 
-SHIPPED_RUN = Path(__file__).parents[1] / "pretrained"
 MAX_OUTPUT_PIXELS = 1_000_000_000
 _USUAL_MEMORY = 256 * 2**20
 _MOST_MEMORY = 3 * 2**30  # For networks whose tiles would be mostly margin, or are only approximate.
@@ -39,13 +37,9 @@ class ApproximateTilingWarning(UserWarning):
     """The network sees the whole image at once, so its tiled result differs from its whole one."""
 
 
-def _located(source: str | os.PathLike[str] | None) -> Path:
-    return SHIPPED_RUN if source in (None, "pretrained") else workbook.resolve(Path(source or ""))
-
-
-def find_run(source: str | os.PathLike[str] | None) -> Run | None:
+def find_run(source: str | os.PathLike[str]) -> Run | None:
     """The run that `source` names by its folder or its weights, or else None."""
-    path = _located(source)
+    path = workbook.method_path(source)
     if path.name == "weights.safetensors" and Run(path.parent) in Run.at(path.parent):
         return Run(path.parent)
     if len(runs := Run.at(path)) > 1:
@@ -54,10 +48,11 @@ def find_run(source: str | os.PathLike[str] | None) -> Run | None:
 
 
 def load_model(source: str | os.PathLike[str] | None = None) -> nn.Module:
-    """The shipped model, a run's folder, or a published weights file, whose `notes` say how it was understood."""
+    """A shipped model, a run's folder, or a published weights file, whose `notes` say how it was understood."""
+    source = "pretrained" if source is None else source
     if run := find_run(source):
         return run.load_model()
-    if not (path := _located(source)).is_file():
+    if not (path := workbook.method_path(source)).is_file():
         raise StorageError(
             f"{path} is not a weights file or a run. A run's folder looks like outputs/runs/<name>/seed-0."
         )

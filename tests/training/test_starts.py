@@ -42,6 +42,10 @@ def test_variants_keep_the_weights_that_fit(tiny, origin):
     assert torch.equal(built.extra_tails[1].conv.weight, model.tail.conv.weight)
 
 
+def test_a_picture_that_the_start_saw_too_is_recorded_once(tiny, origin):
+    assert len(train_one(tiny(start=origin, train_data="earlier,train")).config.train_pictures) == 2 + 4
+
+
 def test_the_starts_training_pictures_are_never_tested_on(tiny, origin):
     with pytest.raises(DataError, match="origin was trained on earlier/"):
         one_job(tiny(start=origin, test_data="earlier"))

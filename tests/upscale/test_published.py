@@ -16,10 +16,11 @@ from torchsr.models.edsr import EDSR
 from torchsr.models.rcan import RCAN
 
 from srcaps_lib.base.errors import SettingsError, StorageError
+from srcaps_lib.base.workbook import SHIPPED_MODELS
 from srcaps_lib.data.sources import built_in_photo
 from srcaps_lib.images import downscale, read_image
 from srcaps_lib.models import build_model, community
-from srcaps_lib.upscale import SHIPPED_RUN, ApproximateTilingWarning, load_model, upscale
+from srcaps_lib.upscale import ApproximateTilingWarning, load_model, upscale
 from tests.helpers import picture, tensor, tiny_model
 
 
@@ -218,7 +219,7 @@ def test_a_missing_extra_gives_the_command(monkeypatch):
 
 
 def test_the_folder_decides_what_weights_safetensors_is():
-    shutil.copytree(SHIPPED_RUN, "seed-0")
+    shutil.copytree(SHIPPED_MODELS["pretrained"], "seed-0")
     Path("config.json").write_text("{}")
     safetensors.torch.save_file(NETWORKS["Compact"]().state_dict(), "weights.safetensors")
     assert type(load_model("seed-0/weights.safetensors")).__name__ == "SRCaps"

@@ -8,11 +8,10 @@ import torch
 
 from srcaps_lib import upscale as upscale_module
 from srcaps_lib.base.errors import DataError, SettingsError
-from srcaps_lib.data.sources import built_in_photo
-from srcaps_lib.images import bicubic, downscale, read_image, resize
+from srcaps_lib.images import resize
 from srcaps_lib.models import MODELS, VARIANTS
 from srcaps_lib.models.layers import Bicubic
-from srcaps_lib.upscale import SHIPPED_RUN, ApproximateTilingWarning, load_model, photos, upscale
+from srcaps_lib.upscale import ApproximateTilingWarning, load_model, photos, upscale
 from srcaps_lib.upscale.fusing import fused
 from srcaps_lib.upscale.scoring import network_method
 from srcaps_lib.upscale.to_onnx import to_onnx
@@ -106,15 +105,6 @@ def test_onnx_has_free_height_and_width(name, variant):
     for size in ((9, 14), (31, 6)):
         image = torch.rand(1, 3, *size)
         np.testing.assert_allclose(session.run(["sr"], {"lr": image.numpy()})[0], model(image).detach(), atol=1e-4)
-
-
-def test_the_shipped_model_is_small_and_beats_bicubic():
-    assert (SHIPPED_RUN / "weights.safetensors").stat().st_size < 4_000_000 and load_model().scale == 4
-    hr = read_image(built_in_photo("camera.png"))
-    errors = [
-        (sr - hr).square().mean() for sr in (bicubic(downscale(hr, 4), 4), upscale(load_model(), downscale(hr, 4)))
-    ]
-    assert 10 * (errors[0] / errors[1]).log10() > 1
 
 
 @pytest.mark.parametrize("factor", [1, 2, 3])

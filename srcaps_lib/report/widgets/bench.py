@@ -10,12 +10,13 @@ from typing import Any, ClassVar
 import ipywidgets
 from torch import Tensor, nn
 
+from srcaps_lib.base import workbook
 from srcaps_lib.base.errors import SettingsError, StorageError
 from srcaps_lib.base.hardware import find_device
 from srcaps_lib.config import settings_for
 from srcaps_lib.data.splits import load_tests
 from srcaps_lib.experiments.designs import BICUBIC
-from srcaps_lib.experiments.evaluation import PRETRAINED, arm_names
+from srcaps_lib.experiments.evaluation import arm_names
 from srcaps_lib.experiments.inventory import labels, oldest_first
 from srcaps_lib.images import bicubic, crop_to_multiple, downscale
 from srcaps_lib.images.crops import Window, busiest_window
@@ -41,7 +42,7 @@ class Bench:
         self.settings, self.scale = settings, settings.scale
         self.sources = dict(zip(arm_names(settings.methods), settings.methods, strict=True))
         if self.scale != 4:
-            self.sources.pop(PRETRAINED, None)
+            self.sources = {name: at for name, at in self.sources.items() if name not in workbook.SHIPPED_MODELS}
         chosen = tuple(self.sources)
         self.sources |= _finished_runs(settings.outputs, self.scale)
         self.pairs: dict[str, Callable[[], Pair]] = {
