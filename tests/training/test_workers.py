@@ -16,9 +16,13 @@ from srcaps_lib.training.workers import Capacity
 from tests.helpers import lock_holder, outcome, results_of, start, wait_for
 
 
-def trained_to(step, count=2):
-    logs = [path for path in Path("outputs/runs").glob("*/*/train.log") if f"step {step}:" in path.read_text()]
-    return logs if len(logs) >= count else []
+def validations():
+    return {path.parent: path.read_text().count("validation") for path in Path("outputs/runs").glob("*/*/train.log")}
+
+
+def trained_past(before):
+    """A run that has gone on since then. Fixed steps would not do, since workers start at different times."""
+    return wait_for(lambda: [run for run, count in validations().items() if count > before.get(run, 0) + 1])[0]
 
 
 def test_capacity_follows_cores_memory_and_runs(tiny, monkeypatch):
@@ -37,22 +41,24 @@ def test_capacity_follows_cores_memory_and_runs(tiny, monkeypatch):
 def test_workers_survive_an_interrupt_a_killed_parent_and_a_killed_peer(tiny, monkeypatch):
     settings = tiny(loss="l2", steps=200, validations=20, seeds=1, workers=2)
     parent = start(settings)
-    wait_for(lambda: trained_to(10))
+    trained_past({})
     orphans = psutil.Process(parent.pid).children(recursive=True)
     parent.kill(), parent.wait()
     wait_for(lambda: all(not p.is_running() or p.status() == psutil.STATUS_ZOMBIE for p in orphans), 20)
     assert not list(Path("outputs/runs").glob("*/*/done.json"))
 
-    def once_at(step, act):
-        act(wait_for(lambda: trained_to(step, 1))[0].parent)
+    def once_past(before, act):
+        act(trained_past(before))
 
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore it.
     with ThreadPoolExecutor() as pool:
-        pool.submit(once_at, 50, lambda folder: signal.pthread_kill(threading.main_thread().ident, signal.SIGINT))
+        pool.submit(
+            once_past, validations(), lambda folder: signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        )
         with pytest.raises(Interrupted, match=r"0 of 2 runs are finished\. Run it again"):
             results_of(settings)
         assert not [p for p in psutil.Process().children() if any(".lock" in file.path for file in p.open_files())]
-        pool.submit(once_at, 120, lambda folder: os.kill(lock_holder(folder), signal.SIGKILL))
+        pool.submit(once_past, validations(), lambda folder: os.kill(lock_holder(folder), signal.SIGKILL))
         (failure,) = results_of(settings).failures
     assert "worker was lost" in failure.reason
     resumed, whole = results_of(settings), results_of(settings.changed(workers=1, output_dir="whole"))
