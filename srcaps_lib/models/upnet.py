@@ -54,7 +54,9 @@ class UPNet(nn.Module):
             # Every tap of the step, and its bias, makes a small block of features. Pass each through `to_rgb`.
             taps = torch.cat([step.weight.flatten(1), step.get_parameter("bias")[:, None]], dim=1)
             blocks = taps.T.reshape(-1, step.in_channels, factor, factor)
-            folded = functional.conv2d(blocks, self.to_rgb.weight, padding=2).flatten(1).T
+            # Convolution commutes, and with the blocks as the kernel its backward pass is several times as fast.
+            folded = functional.conv2d(self.to_rgb.weight, blocks, padding=factor - 1).flip(2, 3)
+            folded = folded.movedim(1, -1).flatten(0, 2)
         kernel = folded[:, :-1].reshape(-1, *step.weight.shape[1:])
         patches = functional.conv2d(features, kernel, folded[:, -1], padding=1)
         places = torch.eye(len(kernel), dtype=kernel.dtype, device=kernel.device).view(
