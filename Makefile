@@ -1,5 +1,7 @@
 PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
+# The development install skips compiling 20,000 files, so Python must keep the bytecode of those it imports.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint bench lab
 
@@ -31,5 +33,5 @@ lab: .venv/.installed
 	touch $@
 
 .venv/.installed-dev: pyproject.toml | .venv/bin/python
-	.venv/bin/python -m pip install --editable ".[dev]"
+	.venv/bin/python -m pip install --no-compile --editable ".[dev]"
 	touch $@ .venv/.installed
