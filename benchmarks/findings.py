@@ -1,30 +1,96 @@
-"""`python -m benchmarks.findings` runs the studies of docs/findings.md, and writes their table and forest plot."""
+"""`python -m benchmarks.findings [study ...]` runs the studies of docs/findings.md, for its tables and figures."""
+
+import sys
+from typing import Any
 
 import pandas as pd
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
-from srcaps_lib import ablate, baselines
+from srcaps_lib import ablate
 from srcaps_lib.base import files, workbook
 from srcaps_lib.config.values import read_params
-from srcaps_lib.report import figures, wording
+from srcaps_lib.experiments.designs import PAPER_MODELS
 
-KEPT_METRICS = ("psnr", "ssim", "three_psnr", "three_ssim", "psnr_diagonal", "diagonal_gap")
+MARGIN, DIFFERENCE = 0.05, "PSNR on Set14, less the control's (dB)"
+LONGEST = {
+    "across": None,
+    "steps": 2400,
+    "loss": "sobel_l1,l1+0.1*sobel,adaptive",
+    "variant": "interpolation_skip,uniform_routing,no_capsules",
+}
+
+
+def studies() -> dict[str, dict[str, Any]]:
+    shared = read_params(workbook.resolve("params/findings.yaml"))
+    ready = sorted(path for path in workbook.resolve("params/studies").glob("*.yaml") if path.stem != "everything")
+    found = {path.stem: read_params(path) | shared for path in ready}
+    return found | {"baselines": shared | {"model": PAPER_MODELS}, "longest": shared | LONGEST}
+
+
+def measured(study: str, parameters: dict[str, Any]) -> pd.DataFrame:
+    report = ablate(**parameters)
+    report.raise_for_failures()
+    tables = []
+    for results in report.groups:
+        budgets = {arm: job.recipe.budget for arm, job in results.jobs.items()}
+        rates = results.summary.arm.map({arm: budget.learning_rate for arm, budget in budgets.items()})
+        tables.append(results.summary.assign(study=study, steps=budgets["control"].steps, learning_rate=rates))
+    return pd.concat(tables).set_index(["study", "steps", "arm", "learning_rate"]).reset_index()
+
+
+def _canvas(width: float, height: float) -> tuple[Figure, Axes]:
+    with sns.axes_style("whitegrid", {"grid.color": "#e8ebf0"}):
+        figure = Figure((width, height), dpi=130, layout="constrained")
+        return figure, figure.subplots()
+
+
+def forest(effects: pd.DataFrame) -> Figure:
+    """Every idea under every budget, in the order of the longest that all have."""
+    order = effects[effects.study != "longest"].sort_values(["steps", "difference"], ascending=False).arm.unique()
+    figure, axes = _canvas(7, 8.5)
+    axes.axvspan(-MARGIN, MARGIN, color="#e3edf8")
+    axes.axvline(0, color="black", linewidth=1)
+    for index, (steps, rows) in enumerate(effects.groupby("steps")):
+        places = pd.Index(order).get_indexer(rows.arm) + 0.24 * (index - 1)
+        radii, colour = rows.difference_high - rows.difference, ("#a9b2bf", "#1d5fa8", "#b8401f")[index]
+        axes.errorbar(
+            rows.difference, places, xerr=radii, fmt="o", markersize=4, color=colour, label=f"{steps:,} steps"
+        )
+    axes.set_yticks(range(len(order)), order)
+    axes.set(xlabel=DIFFERENCE, ylim=(len(order) - 0.4, -0.6))
+    axes.legend()
+    return figure
+
+
+def effect_against_budget(effects: pd.DataFrame) -> Figure:
+    figure, axes = _canvas(7, 3.6)
+    axes.axhspan(-MARGIN, MARGIN, color="#e3edf8")
+    axes.axhline(0, color="black", linewidth=1)
+    budgets = pd.Index(sorted(effects.steps.unique()))
+    arms = effects[effects.study == "longest"].sort_values("difference", ascending=False).arm
+    for index, (arm, colour) in enumerate(zip(arms, sns.color_palette("colorblind"), strict=False)):
+        rows = effects[effects.arm == arm].sort_values("steps")
+        places = budgets.get_indexer(rows.steps) + 0.03 * (index - (len(arms) - 1) / 2)
+        axes.errorbar(
+            places, rows.difference, rows.difference_high - rows.difference, fmt="o-", color=colour, label=arm
+        )
+    axes.set_xticks(range(len(budgets)), [f"{steps:,}" for steps in budgets])
+    axes.set(xlabel="Training steps, with a tuned rate for each point", ylabel=DIFFERENCE)
+    axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
+    return figure
+
 
 if __name__ == "__main__":
-    budget = read_params(workbook.resolve("params/findings.yaml"))
-    studies = {
-        path.stem: ablate(**read_params(path) | budget).groups[0]
-        for path in sorted(workbook.resolve("params/studies").glob("*.yaml"))
-    }
-    everything = studies.pop("everything")
-    # The plot has all arms, but each keeps the verdict of its own study.
-    verdicts = pd.concat(results.effects for results in studies.values()).set_index("arm").verdict
-    everything.summary.loc[everything.effects.index, "verdict"] = everything.effects.arm.map(verdicts)
     folder = workbook.resolve("docs/findings")
-    folder.mkdir(parents=True, exist_ok=True)
-    figures.forest(everything, list(everything.controls), wording.measure_name(everything)).savefig(
-        folder / "forest.png", dpi=130
-    )
+    for name in sys.argv[1:] or studies():
+        files.write_csv(folder / f"{name}.csv", measured(name, studies()[name]).round(5))
+    summary = pd.concat(pd.read_csv(folder / f"{name}.csv") for name in studies())
+    effects = summary.query("dataset == 'Set14' and metric == 'psnr' and control.notna()")
+    forest(effects[effects.study != "baselines"]).savefig(folder / "forest.png")
+    effect_against_budget(effects).savefig(folder / "budget.png")
 
-    studies["baselines"] = baselines(**budget).groups[0]
-    summary = pd.concat({name: results.summary for name, results in studies.items()}, names=["study"]).reset_index(0)
-    files.write_csv(folder / "summary.csv", summary[summary.metric.isin(KEPT_METRICS)].round(5))
+    by_budget = effects.pivot(index="arm", columns="steps", values="difference")
+    print("Mean distance between the effects under two budgets, over the arms that have both:")
+    print(by_budget.corr(lambda one, other: abs(one - other).mean()).where(lambda table: table != 1).round(3))

@@ -12,9 +12,9 @@ from srcaps_lib.base import workbook
 from srcaps_lib.data.splits import load_splits
 from srcaps_lib.images import resize, to_tensor, write_image
 
-ZOOMS = (1, 0.85, 0.7, 0.55)
+ZOOMS, MORE_ZOOMS = (1, 0.85, 0.7, 0.55), (0.93, 0.78, 0.63, 0.48)
 DRAWINGS, OTHER_FLAT_COLOURS, SIDE, OVERSAMPLING = 40, 16, 192, 4
-MORE_FLAT_COLOURS = 120  # For the last stage, which mends flat colours at a picture's border.
+FLAT_SETS = {"291_flat": 120, "291_more_flat": 200}  # For the stages that mend flat colours at a picture's border.
 FONTS = ("DejaVu Sans", "DejaVu Serif", "DejaVu Sans Mono", "STIXGeneral")  # They come with matplotlib.
 
 
@@ -48,7 +48,11 @@ if __name__ == "__main__":
     # 302003.jpg is Set5's woman, at a larger size.
     rules = {"exclude": ["302003.jpg"], "holdout": 6, "validation_images": 6, "scale": 4, "patch_size": 72}
     splits = load_splits(**sets, **rules, cache_folder=workbook.resolve("outputs/cache"))
-    for name, images, zooms in ("291_train", splits.train, ZOOMS), ("291_validation", splits.validation, ZOOMS[:1]):
+    for name, images, zooms in (
+        ("291_train", splits.train, ZOOMS),
+        ("291_more", splits.train, MORE_ZOOMS),
+        ("291_validation", splits.validation, ZOOMS[:1]),
+    ):
         for entry in images.entries:
             _, photo = images.pair(entry)
             for zoom in zooms:
@@ -59,8 +63,7 @@ if __name__ == "__main__":
     made = [*(Image.new("RGB", (SIDE, SIDE), colour) for colour in flat), *(drawing(random) for _ in range(DRAWINGS))]
     for index, image in enumerate(made):
         image.save(workbook.resolve(f"data/291_train/drawing_{index}.png"))
-    for index in range(MORE_FLAT_COLOURS):
-        write_image(
-            workbook.resolve(f"data/291_flat/{index}.png"),
-            to_tensor(np.full((SIDE, SIDE, 3), _colour(random), np.uint8)),
-        )
+    for name, count in FLAT_SETS.items():
+        for index in range(count):
+            pixels = np.full((SIDE, SIDE, 3), _colour(random), np.uint8)
+            write_image(workbook.resolve(f"data/{name}/{index}.png"), to_tensor(pixels))

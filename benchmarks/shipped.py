@@ -5,16 +5,28 @@ from pathlib import Path
 from torch import Tensor
 
 from srcaps_lib import train
+from srcaps_lib.images.filters import luminance
 from srcaps_lib.losses import LOSSES
 
 _ALL = {"validation_data": "data/291_validation", "validations": 10, "batch_size": 8, "patch_size": 96}
 _ALL |= {"optimizer_options": {"weight_decay": 0.05, "momentum": 0.95}, "compile": True, "precision": "bf16"}
-_WITH_FLAT = {"train_data": "data/291_train,data/291_flat", "loss": "l1+10*l2+0.6*worst_flat"}
+_PHOTOS = "data/291_train,data/291_more"
+_WITH_FLAT = f"{_PHOTOS},data/291_flat,data/291_more_flat"
 STAGES: dict[str, dict[str, object]] = {
     "base": {"train_data": "data/291_train", "steps": 19_000, "learning_rate": 2e-3},
-    "pretrained": _WITH_FLAT | {"steps": 9000, "learning_rate": 5e-4},
-    "photo": _WITH_FLAT | {"steps": 9000, "learning_rate": 1e-3, "degradation": "noise=0..5+jpeg=25..100+clean=0.3"},
+    "flat": {"train_data": "data/291_train,data/291_flat", "steps": 9000, "learning_rate": 5e-4}
+    | {"loss": "l1+10*l2+0.6*worst_flat"},
+    "long": {"train_data": _PHOTOS, "steps": 18_000, "learning_rate": 1.3e-3, "loss": "luma_error+0.2*l1"},
+    "pretrained": {"train_data": _WITH_FLAT, "steps": 3000, "learning_rate": 3e-4}
+    | {"loss": "luma_error+0.2*l1+0.6*worst_flat"},
+    "photo": {"train_data": _WITH_FLAT, "steps": 7000, "learning_rate": 9e-4}
+    | {"loss": "luma_error+l1+1.5*worst_flat", "degradation": "noise=0..5+jpeg=25..100+clean=0.3"},
 }
+
+
+def luma_error(sr: Tensor, hr: Tensor) -> Tensor:
+    """Each patch's root mean square error on Y, which is what PSNR measures. The floor quiets flat patches."""
+    return ((luminance(sr.clamp(0, 1)) - luminance(hr)).square().flatten(1).mean(1) + 2e-5).sqrt().mean()
 
 
 def worst_flat(sr: Tensor, hr: Tensor) -> Tensor:
@@ -24,13 +36,15 @@ def worst_flat(sr: Tensor, hr: Tensor) -> Tensor:
 
 
 def trained(stage: str, start: Path) -> Path:
-    LOSSES["worst_flat"] = worst_flat
+    LOSSES.update(luma_error=luma_error, worst_flat=worst_flat)
     result = train(**_ALL | STAGES[stage], start=start, metrics="psnr", protocols="y")
     result.raise_for_failures()
     return result.runs[0]
 
 
 if __name__ == "__main__":
-    base = trained("base", train(preset="pretrained").runs[0])
+    shared = train(preset="pretrained").runs[0]
+    for stage in ("base", "flat", "long"):
+        shared = trained(stage, shared)
     for name in ("pretrained", "photo"):
-        print(f"{name}: {trained(name, base)}")
+        print(f"{name}: {trained(name, shared)}")
