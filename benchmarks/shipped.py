@@ -10,16 +10,15 @@ from srcaps_lib.losses import LOSSES
 
 _ALL = {"validation_data": "data/291_validation", "validations": 10, "batch_size": 8, "patch_size": 96}
 _ALL |= {"optimizer_options": {"weight_decay": 0.05, "momentum": 0.95}, "compile": True, "precision": "bf16"}
-_PHOTOS = "data/291_train,data/291_more"
-_WITH_FLAT = f"{_PHOTOS},data/291_flat,data/291_more_flat"
+_PHOTOS, _FLAT = "data/291_train,data/291_more", "data/291_flat"
 STAGES: dict[str, dict[str, object]] = {
     "base": {"train_data": "data/291_train", "steps": 19_000, "learning_rate": 2e-3},
-    "flat": {"train_data": "data/291_train,data/291_flat", "steps": 9000, "learning_rate": 5e-4}
+    "flat": {"train_data": f"data/291_train,{_FLAT}", "steps": 9000, "learning_rate": 5e-4}
     | {"loss": "l1+10*l2+0.6*worst_flat"},
+    "pretrained": {"train_data": f"{_PHOTOS},{_FLAT}", "steps": 600, "learning_rate": 1.2e-4}
+    | {"loss": "luma_error+0.2*l1+0.3*worst_flat"},
     "long": {"train_data": _PHOTOS, "steps": 18_000, "learning_rate": 1.3e-3, "loss": "luma_error+0.2*l1"},
-    "pretrained": {"train_data": _WITH_FLAT, "steps": 3000, "learning_rate": 3e-4}
-    | {"loss": "luma_error+0.2*l1+0.6*worst_flat"},
-    "photo": {"train_data": _WITH_FLAT, "steps": 7000, "learning_rate": 9e-4}
+    "photo": {"train_data": f"{_PHOTOS},{_FLAT},data/291_more_flat", "steps": 7000, "learning_rate": 9e-4}
     | {"loss": "luma_error+l1+1.5*worst_flat", "degradation": "noise=0..5+jpeg=25..100+clean=0.3"},
 }
 
@@ -43,8 +42,6 @@ def trained(stage: str, start: Path) -> Path:
 
 
 if __name__ == "__main__":
-    shared = train(preset="pretrained").runs[0]
-    for stage in ("base", "flat", "long"):
-        shared = trained(stage, shared)
-    for name in ("pretrained", "photo"):
-        print(f"{name}: {trained(name, shared)}")
+    flat = trained("flat", trained("base", train(preset="pretrained").runs[0]))
+    print("pretrained:", trained("pretrained", flat))
+    print("photo:", trained("photo", trained("long", flat)))
