@@ -14,11 +14,11 @@ from srcaps_lib.images import resize, to_tensor, write_image
 
 ZOOMS, MORE_ZOOMS = (1, 0.85, 0.7, 0.55), (0.93, 0.78, 0.63, 0.48)
 DRAWINGS, OTHER_FLAT_COLOURS, SIDE, OVERSAMPLING = 40, 16, 192, 4
-FLAT_SETS = {"291_flat": 120, "291_more_flat": 200}  # For the stages that mend flat colours at a picture's border.
+FLAT_SETS = {"291_flat": 120, "291_more_flat": 700}  # For the stages that mend flat colours at a picture's border.
 FONTS = ("DejaVu Sans", "DejaVu Serif", "DejaVu Sans Mono", "STIXGeneral")  # They come with matplotlib.
 
 
-def _colour(random: np.random.Generator) -> tuple[int, ...]:
+def random_colour(random: np.random.Generator) -> tuple[int, ...]:
     """Mostly from the surface of the colour cube, which photographs hardly reach."""
     saturation, value = random.permutation([1, random.random()])
     kinds = random.integers(2, size=3), colorsys.hsv_to_rgb(random.random(), saturation, value), random.random(3)
@@ -32,14 +32,16 @@ def drawing(random: np.random.Generator) -> Image.Image:
     pen = ImageDraw.Draw(image)
     across, down = random.integers(side // 3, 2 * side // 3, size=2).tolist()
     for left, top in (0, 0), (across, 0), (0, down), (across, down):
-        pen.rectangle((left, top, side, side), _colour(random))
-    pen.circle(random.integers(side, size=2).tolist(), int(random.integers(side // 16, side // 4)), _colour(random))
+        pen.rectangle((left, top, side, side), random_colour(random))
+    pen.circle(
+        random.integers(side, size=2).tolist(), int(random.integers(side // 16, side // 4)), random_colour(random)
+    )
     for _ in range(2):
         font = ImageFont.truetype(
             font_manager.findfont(random.choice(FONTS)), int(random.integers(side // 6, side // 3))
         )
         text = "".join(random.choice(list(string.ascii_letters + string.digits), 4))
-        pen.text(random.integers(side, size=2).tolist(), text, _colour(random), font, anchor="mm")
+        pen.text(random.integers(side, size=2).tolist(), text, random_colour(random), font, anchor="mm")
     return image.reduce(OVERSAMPLING)
 
 
@@ -59,11 +61,11 @@ if __name__ == "__main__":
                 copy = resize(photo, *(round(side * zoom) for side in photo.shape[1:])) if zoom < 1 else photo
                 write_image(workbook.resolve(f"data/{name}/{entry.content}_{round(100 * zoom)}.png"), copy)
     random = np.random.default_rng(0)
-    flat = [*product((0, 255), repeat=3), *(_colour(random) for _ in range(OTHER_FLAT_COLOURS))]
+    flat = [*product((0, 255), repeat=3), *(random_colour(random) for _ in range(OTHER_FLAT_COLOURS))]
     made = [*(Image.new("RGB", (SIDE, SIDE), colour) for colour in flat), *(drawing(random) for _ in range(DRAWINGS))]
     for index, image in enumerate(made):
         image.save(workbook.resolve(f"data/291_train/drawing_{index}.png"))
     for name, count in FLAT_SETS.items():
         for index in range(count):
-            pixels = np.full((SIDE, SIDE, 3), _colour(random), np.uint8)
+            pixels = np.full((SIDE, SIDE, 3), random_colour(random), np.uint8)
             write_image(workbook.resolve(f"data/{name}/{index}.png"), to_tensor(pixels))

@@ -10,16 +10,16 @@ from srcaps_lib.losses import LOSSES
 
 _ALL = {"validation_data": "data/291_validation", "validations": 10, "batch_size": 8, "patch_size": 96}
 _ALL |= {"optimizer_options": {"weight_decay": 0.05, "momentum": 0.95}, "compile": True, "precision": "bf16"}
-_PHOTOS, _FLAT = "data/291_train,data/291_more", "data/291_flat"
+_WITH_FLAT = {"train_data": "data/291_train,data/291_flat", "steps": 9000, "loss": "l1+10*l2+0.6*worst_flat"}
+_EIGHT_SIZES, _DAMAGE = "data/291_train,data/291_more,data/291_flat", "noise=0..5+jpeg=25..100"
 STAGES: dict[str, dict[str, object]] = {
     "base": {"train_data": "data/291_train", "steps": 19_000, "learning_rate": 2e-3},
-    "flat": {"train_data": f"data/291_train,{_FLAT}", "steps": 9000, "learning_rate": 5e-4}
-    | {"loss": "l1+10*l2+0.6*worst_flat"},
-    "pretrained": {"train_data": f"{_PHOTOS},{_FLAT}", "steps": 600, "learning_rate": 1.2e-4}
+    "flat": _WITH_FLAT | {"learning_rate": 5e-4},
+    "pretrained": {"train_data": _EIGHT_SIZES, "steps": 600, "learning_rate": 1.2e-4}
     | {"loss": "luma_error+0.2*l1+0.3*worst_flat"},
-    "long": {"train_data": _PHOTOS, "steps": 18_000, "learning_rate": 1.3e-3, "loss": "luma_error+0.2*l1"},
-    "photo": {"train_data": f"{_PHOTOS},{_FLAT},data/291_more_flat", "steps": 7000, "learning_rate": 9e-4}
-    | {"loss": "luma_error+l1+1.5*worst_flat", "degradation": "noise=0..5+jpeg=25..100+clean=0.3"},
+    "jpeg": _WITH_FLAT | {"learning_rate": 1e-3, "degradation": f"{_DAMAGE}+clean=0.3"},
+    "photo": {"train_data": f"{_EIGHT_SIZES},data/291_more_flat", "steps": 2400, "learning_rate": 2e-4}
+    | {"loss": "l1+10*l2+0.5*luma_error+worst_flat", "degradation": f"{_DAMAGE}+clean=0.4"},
 }
 
 
@@ -42,6 +42,6 @@ def trained(stage: str, start: Path) -> Path:
 
 
 if __name__ == "__main__":
-    flat = trained("flat", trained("base", train(preset="pretrained").runs[0]))
-    print("pretrained:", trained("pretrained", flat))
-    print("photo:", trained("photo", trained("long", flat)))
+    base = trained("base", train(preset="pretrained").runs[0])
+    print("pretrained:", trained("pretrained", trained("flat", base)))
+    print("photo:", trained("photo", trained("jpeg", base)))
