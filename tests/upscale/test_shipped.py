@@ -27,12 +27,12 @@ def test_it_is_small_and_beats_bicubic(name):
 
 
 @EACH
-def test_saturated_flat_colours_stay_within_three_levels_inside_the_border(name):
+def test_saturated_flat_colours_stay_within_three_levels_up_to_the_border(name):
     colours = torch.tensor(list(product((0, 128, 255), repeat=3)))
     flat = (colours / 255)[:, :, None, None].expand(-1, -1, 24, 24)
     with torch.no_grad():
         levels = (load_model(name)(flat).clamp(0, 1) * 255).round()
-    assert (levels - colours[:, :, None, None])[..., 8:-8, 8:-8].abs().max() <= 3
+    assert (levels - colours[:, :, None, None]).abs().max() <= 3
 
 
 def test_the_default_improves_an_ordinary_jpeg_file():
