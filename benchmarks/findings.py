@@ -12,6 +12,7 @@ from srcaps_lib import ablate
 from srcaps_lib.base import files, workbook
 from srcaps_lib.config.values import read_params
 from srcaps_lib.experiments.designs import PAPER_MODELS
+from srcaps_lib.report import summary_with_rates
 
 MARGIN, DIFFERENCE = 0.05, "PSNR on Set14, less the control's (dB)"
 LONGEST = {
@@ -32,12 +33,12 @@ def studies() -> dict[str, dict[str, Any]]:
 def measured(study: str, parameters: dict[str, Any]) -> pd.DataFrame:
     report = ablate(**parameters)
     report.raise_for_failures()
-    tables = []
-    for results in report.groups:
-        budgets = {arm: job.recipe.budget for arm, job in results.jobs.items()}
-        rates = results.summary.arm.map({arm: budget.learning_rate for arm, budget in budgets.items()})
-        tables.append(results.summary.assign(study=study, steps=budgets["control"].steps, learning_rate=rates))
-    return pd.concat(tables).set_index(["study", "steps", "arm", "learning_rate"]).reset_index()
+    table = pd.concat(
+        summary_with_rates(results).assign(study=study, steps=results.jobs["control"].recipe.budget.steps)
+        for results in report.groups
+    )
+    leading = ["study", "steps", "arm", "learning_rate"]
+    return table.drop(columns=["budget", "tuned_value"]).set_index(leading).reset_index()
 
 
 def _canvas(width: float, height: float) -> tuple[Figure, Axes]:

@@ -43,7 +43,7 @@ class Report:
     @cached_property
     def summary(self) -> pd.DataFrame:
         """One row for each condition, arm and measure."""
-        return self.table if self.table is not None else _joined(self.groups, _summary)
+        return self.table if self.table is not None else _joined(self.groups, summary_with_rates)
 
     @cached_property
     def scores(self) -> pd.DataFrame:
@@ -107,7 +107,7 @@ class Report:
         for number, groups in enumerate(sets, start=1):
             suffix, table = f"-{number}" * (number > 1), wording.primary_table(*groups)
             yield f"scores{suffix}.csv", files.to_csv(_joined(groups, lambda results: results.scores))
-            yield f"summary{suffix}.csv", files.to_csv(_joined(groups, _summary))
+            yield f"summary{suffix}.csv", files.to_csv(_joined(groups, summary_with_rates))
             yield f"summary{suffix}.md", to_markdown(table)
             yield f"summary{suffix}.tex", to_latex(table)
 
@@ -117,7 +117,7 @@ class Report:
             raise self.failure
 
 
-def _summary(results: Results) -> pd.DataFrame:
+def summary_with_rates(results: Results) -> pd.DataFrame:
     rates = {arm: job.recipe.budget.learning_rate for arm, job in results.jobs.items()}
     tuned = {arm: tuning.value(tuning.best) for arm, tuning in results.tunings.items()}
     arms = results.summary.arm
