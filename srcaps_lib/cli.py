@@ -30,6 +30,16 @@ def lay_out(folder: Path) -> tuple[list[Path], list[Path]]:
     return written, kept
 
 
+def _listed_runs(output_dir: str | None) -> str:
+    table = srcaps_lib.list_runs(output_dir)
+    if table.empty:
+        return "There are no runs yet."
+    table = table.assign(folder=table.folder.map(os.path.relpath), psnr=table.psnr.dropna().map("{:.3f}".format))
+    # pandas aligns values to the right, whatever it does with headings.
+    padded = table.astype("string").fillna("").apply(lambda cells: cells.str.ljust(max(map(len, [cells.name, *cells]))))
+    return str(padded.to_string(index=False, justify="left"))
+
+
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="srcaps", description="Set up and look into an SRCaps workbook.")
     parser.add_argument("--version", action="version", version=srcaps_lib.__version__)
@@ -49,10 +59,7 @@ def main(arguments: list[str] | None = None) -> None:
             print(f"Wrote {len(written)} files. In {options.folder}, try:")
             print("  papermill notebooks/ablation.ipynb outputs/ablation.ipynb -p loss sobel_l1 --log-output")
         elif options.command == "runs":
-            table = srcaps_lib.list_runs(options.output_dir)
-            table = table.assign(folder=table.folder.map(os.path.relpath), seed=table.seed.astype("string").fillna(""))
-            text = table.to_string(index=False, na_rep="", float_format="{:.3f}".format, justify="left")
-            print(text if len(table) else "There are no runs yet.")
+            print(_listed_runs(options.output_dir))
         else:
             for collection in options.collections:
                 print(f"{collection} is ready in {download(collection)}")

@@ -41,7 +41,8 @@ def list_source(source: str, scale: int) -> Listing:
         collection, inside = NAMED_SETS[known]
         name, folder = known, downloads_folder() / collection / inside
         if not folder.is_dir():
-            return Listing(name, problems=[f"{name} is not downloaded yet. Run: srcaps download {collection}"])
+            advice = f"Give the path of your own copy, such as data/{name}, or run: srcaps download {collection}"
+            return Listing(name, problems=[f"{name} is not downloaded yet. {advice}"])
 
     if not is_explicit:
         listing = list_layout(name, folder, scale)

@@ -80,7 +80,7 @@ def test_a_failed_download_looks_unfinished_and_the_next_keeps_its_good_parts(se
     Path("served/2.zip").write_bytes(whole[:100])
     with pytest.raises(DataError, match=r"2\.zip failed: .*checksum"):
         download("div2k")
-    assert "srcaps download div2k" in list_source("DIV2K", 4).problems[0]
+    assert "such as data/DIV2K, or run: srcaps download div2k" in list_source("DIV2K", 4).problems[0]
     Path("served/2.zip").write_bytes(whole)
     Path("served/0.zip").unlink()
     download("div2k")

@@ -170,4 +170,9 @@ def test_runs_are_listed_in_words(tiny, brief, capsys):
     assert list(table.state.str[:19]) == ["finished", "finished", "at step 4", "damaged: scores.csv"]
     assert table.psnr[0] == pytest.approx(report.summary["mean"][1]) and Path(table.folder[0]) == only(report.runs)
     cli.main(["runs"])
-    assert f"{table.psnr[0]:.3f}" in capsys.readouterr().out
+    heading, *lines = capsys.readouterr().out.splitlines()[-5:]
+    assert lines[0][heading.index("psnr") :].startswith(f"{table.psnr[0]:.3f}")
+    for column in "what", "state":
+        assert all(
+            line[heading.index(column) :].startswith(cell) for line, cell in zip(lines, table[column], strict=True)
+        )
