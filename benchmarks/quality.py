@@ -3,12 +3,10 @@
 import os
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
-import torch
 
 from benchmarks.measure import notebook_seconds, show
-from benchmarks.pictures import random_colour
+from benchmarks.shipped import flat_errors
 from srcaps_lib import ablate, evaluate
 from srcaps_lib.base.workbook import SHIPPED_MODELS
 from srcaps_lib.data.splits import load_tests
@@ -50,21 +48,14 @@ def _scores(method: str, degradation: str, *sets: str) -> pd.DataFrame:
     return found.summary.pivot(index="dataset", columns="metric", values="mean")
 
 
-def _flat_errors(name: str) -> np.ndarray:
-    """For each of 300 flat colours, the largest error of any pixel, in levels."""
-    model, random = load_model(name), np.random.default_rng(1)
-    colours = torch.tensor([random_colour(random) for _ in range(300)])[..., None, None]
-    errors = [(255 * upscale(model, (colour / 255).expand(3, 24, 24))).round() - colour for colour in colours]
-    return torch.stack(errors).abs().flatten(1).amax(1).numpy()
-
-
 def shipped() -> None:
     targets = {("pretrained", "Set5"): "31.75 dB", ("pretrained", "Set14"): "28.3 dB", ("photo", "Set5"): "31.2 dB"}
     for name in SHIPPED_MODELS:
         for row in _scores(name, "none", "Set5", "Set14", "Urban12").itertuples():
             show(f"{name} on {row.Index}", f"{row.psnr:.3f} dB / {row.ssim:.4f}", targets.get((name, row.Index), ""))
-        errors = _flat_errors(name)
-        show(f"{name} on flat colours", f"{(errors <= 3).sum()} within 3 levels, all within {errors.max():.0f}", "300")
+        errors = flat_errors(name, 1000, seed=1)[1].round()
+        figure = f"{(errors <= 3).sum()} within 3 levels, all within {errors.max():.0f}"
+        show(f"{name} on {len(errors)} flat colours", figure, "all within 3")
     for quality, target in {90: 29.9, 75: 28.9, 50: 27.6, 30: 26.6}.items():
         figures = (_scores(name, f"jpeg={quality}", "Set5").psnr.item() for name in ("bicubic", *SHIPPED_MODELS))
         show(
