@@ -28,16 +28,19 @@ class _EvenBlock(nn.Module):
             weights *= block.residual_scale
 
     def forward(self, features: Tensor) -> Tensor:
-        capsules, change = features.permute(0, 2, 3, 1).unsqueeze(3), self.fuse.get_parameter("bias")[:, None, None]
+        capsules, changes = features.permute(0, 2, 3, 1).unsqueeze(3), list[Tensor]()
         # Each layer's part is fused as it comes, so that only one layer's capsules exist at a time.
         for layer, part in zip(self.layers, self.fuse.weight.chunk(len(self.layers), dim=1), strict=True):
             total = reduce(torch.add, capsules.unbind(3))  # Several times as fast as sum() over so short an axis.
             votes = layer.conv(total.permute(0, 3, 1, 2)).permute(0, 2, 3, 1).unflatten(3, layer.bias.shape)
             length = torch.linalg.vector_norm(votes, dim=-1, keepdim=True).float()
             factor = (length / (layer.squash_constant + length * length)).to(votes.dtype)
+            if capsules.shape != votes.shape:  # Broadcasting over so few atoms is several times as slow.
+                capsules = torch.cat([capsules] * len(layer.bias), dim=3)
             capsules = votes.relu_().mul_(factor).add_(capsules)
-            change = functional.conv2d(capsules.flatten(3).permute(0, 3, 1, 2), part).add_(change.to(votes.dtype))
-        return change.add_(features)
+            bias = None if changes else self.fuse.bias
+            changes.append(functional.conv2d(capsules.flatten(3).permute(0, 3, 1, 2), part, bias))
+        return reduce(Tensor.add_, [*changes, features])
 
 
 class _OneStepUPNet(nn.Module):
