@@ -1,4 +1,5 @@
-# The shipped models' first stage. T91 and BSDS200 are public; put them in data/, or pass -p train_data.
+# The first stage of `photo`, and the settings that `pretrained` builds on.
+# T91 and BSDS200 are public; put them in data/, or pass -p train_data.
 preset: quick
 features: 48
 blocks: 5
