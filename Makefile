@@ -3,7 +3,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 # The development install skips compiling 20,000 files, so Python must keep the bytecode of those it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench lab
+.PHONY: demo test lint docs bench lab
 
 demo: .venv/.installed
 	papermill notebooks/ablation.ipynb outputs/ablation.ipynb -p loss sobel_l1 --log-output --no-progress-bar
@@ -16,6 +16,9 @@ lint: .venv/.installed-dev
 	ruff format --check .
 	mypy
 	lint-imports --no-cache
+
+docs: .venv/.installed
+	python -m srcaps_lib.config.reference > docs/settings.md
 
 bench: .venv/.installed-dev
 	sh tests/loopback-only.sh python -m benchmarks $(ONLY)

@@ -19,6 +19,7 @@ dependencies:
   - pillow>=11.3
   - psutil>=6
   - pydantic>=2.9
+  - pylatexenc>=2.10
   - pyyaml>=6
   - safetensors>=0.4
   - scikit-image>=0.25

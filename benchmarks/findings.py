@@ -10,9 +10,9 @@ from matplotlib.figure import Figure
 
 from srcaps_lib import ablate
 from srcaps_lib.base import files, workbook
-from srcaps_lib.config.values import read_params
-from srcaps_lib.experiments.designs import PAPER_MODELS
-from srcaps_lib.report import summary_with_rates
+from srcaps_lib.config.reading import read_params
+from srcaps_lib.config.reference import PAPER_MODELS
+from srcaps_lib.report.report import summary_with_rates
 
 MARGIN, DIFFERENCE = 0.05, "PSNR on Set14, less the control's (dB)"
 LONGEST = {

@@ -64,7 +64,8 @@ def _network_seconds(way: str) -> float:
 def _file_seconds(way: str) -> tuple[float, float]:
     began = time.perf_counter()
     model, precision = (_Onnx(load_model()), "float32") if way == "onnxruntime" else (load_model(), way)
-    photos.raise_for_failures(photos.enlarge_files(model, "photo.jpg", way, precision=precision))
+    (result,) = photos.enlarge_files(model, "photo.jpg", way, precision=precision)
+    assert result.output, result.note
     return time.perf_counter() - began, gigabytes()
 
 

@@ -39,4 +39,5 @@ def notebook_seconds(name: str, /, **parameters: object) -> float:
 
 
 def show(label: str, figure: str, target: str = "") -> None:
-    print(f"  {label:<58} {figure:<33} {'target: ' * bool(target)}{target}", flush=True)
+    line = f"  {label:<58} {figure:<33}"
+    print(f"{line} target: {target}" if target else line, flush=True)

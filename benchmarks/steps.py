@@ -8,8 +8,7 @@ from torch import Tensor, nn
 
 from benchmarks.measure import gigabytes, isolated, seconds, show
 from srcaps_lib.base.hardware import best_precision, find_device, reusing_memory
-from srcaps_lib.config import load_settings
-from srcaps_lib.config.parts import LISTABLE
+from srcaps_lib.config import Role, Settings, names_with
 from srcaps_lib.data.patches import Patches
 from srcaps_lib.experiments.planning import load_data
 from srcaps_lib.losses import build_loss
@@ -17,7 +16,7 @@ from srcaps_lib.models import build_model
 from srcaps_lib.models.cost import multiply_adds_per_pixel
 from srcaps_lib.models.plain import plain_srcaps
 from srcaps_lib.runs import Run
-from srcaps_lib.runs.recipe import make_recipe
+from srcaps_lib.training.recipe_making import make_recipe
 from srcaps_lib.training.stepper import Stepper, make_fabric
 from srcaps_lib.upscale import upscale
 
@@ -33,7 +32,7 @@ def prepared(model: str, loss: str = "l1", **changes: object) -> tuple[Stepper, 
         "patch_size": PATCH,
         "batch_size": BATCH,
     }
-    settings = load_settings(**paper | {"device": "cpu", "compile": True} | changes, model=model, loss=loss)
+    settings = Settings(**paper | {"device": "cpu", "compile": True} | changes, model=model, loss=loss)
     images, device = load_data(settings).train, find_device(settings.device)
     stepper = Stepper(make_recipe(settings, images), 0, make_fabric(device, settings.precision))
     patches = Patches(images, settings.patch_size, settings.batch_size, 0, device)
@@ -94,7 +93,7 @@ def srcaps() -> None:
             figure = f"{tuned:.2f} s, {memory:.2f} GB: {plain / tuned:.1f}x"
             show(f"{iterations} iterations, tuned {precision}", figure, targets[iterations, precision])
             shares = f"{memory / plain_memory:.2f}, or {(memory - idle) / (plain_memory - idle):.2f} above that process"
-            show("  its share of the plain version's memory", shares, "1/3" * ((iterations, precision) == (3, "bf16")))
+            show("  its share of the plain version's memory", shares, "1/3" if precision == "bf16" else "")
         floor = _floor(iterations)
         show(f"{iterations} iterations, bf16 floor", f"{floor:.2f} s: tuned is {tuned / floor:.2f}x", "toward 1.5x")
 
@@ -145,8 +144,8 @@ def overheads() -> None:
             cost = seconds(lambda loss=build_loss(name, PATCH): loss(sr, hr).backward(), repeats=9)  # noqa: B008
             show(f"{name} loss, share of a paper-size step", f"{cost / step:.1%}", "10%")
         # The smaller the network, the more loading and logging weigh, so this is the hard case.
-        quick = load_settings(precision=precision, compile=False)
-        budget = {name: quick.parameters[name] for name in (*LISTABLE, "compile")}
+        quick = Settings(precision=precision, compile=False)
+        budget = {name: getattr(quick, name) for name in (*names_with(Role.IN_RECIPE), "size", "compile")}
         stepper, patches = prepared("srcaps", **budget)
         step = seconds(lambda: stepper.step(0, *patches.batch(0)), repeats=19)
         run, rows = Run(quick.outputs), [{"step": 0, "loss": 0.0}] * 50

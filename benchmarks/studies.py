@@ -5,7 +5,7 @@ from pathlib import Path
 
 from benchmarks.measure import gigabytes, isolated, notebook_seconds, show
 from srcaps_lib import ablate, train
-from srcaps_lib.runs.shelf import all_runs
+from srcaps_lib.runs.finding import all_runs
 
 
 def smoke() -> None:

@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from srcaps_lib.api import ablate, analyse, baselines, enlarge, evaluate, list_runs, search, train
 
 __all__ = ["ablate", "analyse", "baselines", "enlarge", "evaluate", "list_runs", "search", "train"]
-__version__ = "0.2.2"
+__version__ = "0.3.0"
 
 
 def __getattr__(name: str) -> Any:

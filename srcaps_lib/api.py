@@ -1,11 +1,15 @@
 """The front door: one function for each notebook. Its keywords are that notebook's parameters."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
+from torch import nn
 
+from srcaps_lib.base import workbook
 from srcaps_lib.base.hardware import find_device
-from srcaps_lib.config import load_settings, settings_for
+from srcaps_lib.config import read_request
+from srcaps_lib.config.presets import from_preset
 from srcaps_lib.experiments.analysis import read_groups
 from srcaps_lib.experiments.designs import studies_of
 from srcaps_lib.experiments.evaluation import compare_methods
@@ -14,19 +18,21 @@ from srcaps_lib.experiments.inventory import table_of_runs
 from srcaps_lib.experiments.planning import Planner
 from srcaps_lib.experiments.search import plan_search, run_search
 from srcaps_lib.experiments.study import run_studies
+from srcaps_lib.models.description import describe
 from srcaps_lib.report import Report, contents
-from srcaps_lib.upscale import load_model
+from srcaps_lib.report.repeat import module_stand_in
+from srcaps_lib.upscale.loading import load_as_set
 from srcaps_lib.upscale.photos import enlarge_files
 from srcaps_lib.upscale.to_onnx import to_onnx
 
 
 def _study(notebook: str, parameters: dict[str, Any]) -> Report:
-    settings = settings_for(notebook, parameters)
-    studies = studies_of(notebook, settings)
+    request = read_request(parameters, notebook)
+    studies = studies_of(notebook, request)
     planner = Planner(studies)
-    if settings.dry_run:
-        return contents.of_dry_run(notebook, settings, forecast(studies, planner))
-    return contents.of_study(notebook, settings, run_studies(studies, planner))
+    if request.settings.dry_run:
+        return contents.of_dry_run(notebook, request, forecast(studies, planner))
+    return contents.of_study(notebook, request, run_studies(studies, planner))
 
 
 def ablate(**parameters: Any) -> Report:
@@ -46,35 +52,41 @@ def baselines(**parameters: Any) -> Report:
 
 def search(**parameters: Any) -> Report:
     """Search many settings at once with Ray Tune, then test the winner on fresh seeds."""
-    settings = settings_for("search", parameters)
-    trials = run_search(plan_search(settings))
-    return contents.of_search(settings, trials, run_studies([trials.confirmation], trials.search.planner))
+    request = read_request(parameters, "search")
+    trials = run_search(plan_search(request))
+    return contents.of_search(request, trials, run_studies([trials.confirmation], trials.search.planner))
 
 
 def evaluate(**parameters: Any) -> Report:
-    """Score methods that exist already: runs, weights files, or folders of another tool's images."""
-    settings = settings_for("evaluate", parameters)
-    return contents.of_evaluation(settings, compare_methods(settings))
+    """Score methods that exist already: runs, weights files, modules, or folders of another tool's images."""
+    modules = {}
+    if isinstance(methods := parameters.get("methods"), Mapping):
+        modules = {str(name).strip(): method for name, method in methods.items() if isinstance(method, nn.Module)}
+        sources = {str(name).strip(): method for name, method in methods.items()}
+        parameters["methods"] = sources | {name: module_stand_in(name) for name in modules}
+    request = read_request(parameters, "evaluate")
+    return contents.of_evaluation(request, compare_methods(request.settings, modules))
 
 
 def analyse(**parameters: Any) -> Report:
     """Compare the stored runs, without training."""
-    settings = settings_for("analysis", parameters)
-    return contents.of_analysis(settings, *read_groups(settings))
+    request = read_request(parameters, "analysis")
+    return contents.of_analysis(request, *read_groups(request))
 
 
 def enlarge(**parameters: Any) -> Report:
     """Enlarge a photo, or a folder of them."""
-    settings = settings_for("upscale", parameters)
-    model = load_model(settings.method).to(find_device(settings.device))
+    request = read_request(parameters, "upscale")
+    settings = request.settings
+    model = load_as_set(settings.method, settings).to(find_device(settings.device))
     exported = to_onnx(model) if settings.onnx else None
     destination = settings.destination or settings.outputs / "upscaled"
     enlarged = enlarge_files(
         model, settings.source, destination, settings.factor, settings.ensemble, settings.precision
     )
-    return contents.of_enlargement(settings, enlarged, getattr(model, "notes", ()), exported)
+    return contents.of_enlargement(request, enlarged, describe(model).notes, exported)
 
 
 def list_runs(output_dir: str | None = None) -> pd.DataFrame:
     """One row for each stored run: what it is, its state, its PSNR on its first test set, and its folder."""
-    return table_of_runs(load_settings(output_dir=output_dir).outputs)
+    return table_of_runs(workbook.resolve(output_dir or from_preset("quick", "output_dir").output_dir))

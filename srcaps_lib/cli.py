@@ -1,4 +1,4 @@
-"""The `srcaps` command: lay out a workbook, list its runs, or fetch the public data sets."""
+"""The `srcaps` command: lay out a workbook, list its runs or settings, or fetch the public data sets."""
 
 import argparse
 import os
@@ -10,6 +10,8 @@ import srcaps_lib
 from srcaps_lib.base.errors import WorkbookError
 from srcaps_lib.base.files import storage_errors
 from srcaps_lib.base.workbook import TEMPLATE
+from srcaps_lib.config.reference import settings_of
+from srcaps_lib.config.roles import NOTEBOOKS
 from srcaps_lib.data.download import COLLECTIONS, download
 
 
@@ -35,9 +37,17 @@ def _listed_runs(output_dir: str | None) -> str:
     if table.empty:
         return "There are no runs yet."
     table = table.assign(folder=table.folder.map(os.path.relpath), psnr=table.psnr.dropna().map("{:.3f}".format))
-    # pandas aligns values to the right, whatever it does with headings.
-    padded = table.astype("string").fillna("").apply(lambda cells: cells.str.ljust(max(map(len, [cells.name, *cells]))))
-    return str(padded.to_string(index=False, justify="left"))
+    return _aligned([list(table.columns), *table.astype("string").fillna("").to_numpy().tolist()])
+
+
+def _listed_settings(notebook: str) -> str:
+    rows = [[name, "" if default is None else str(default), help] for name, default, help in settings_of(notebook)]
+    return _aligned([["name", "default", "meaning"], *rows])
+
+
+def _aligned(rows: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -50,6 +60,8 @@ def main(arguments: list[str] | None = None) -> None:
     fetch.add_argument("collections", nargs="+", type=str.lower, choices=list(COLLECTIONS))
     runs = commands.add_parser("runs", help="list the stored runs, with their states, scores and folders")
     runs.add_argument("output_dir", nargs="?", help="outputs unless given")
+    settings = commands.add_parser("settings", help="list every setting of a notebook, with its default")
+    settings.add_argument("notebook", type=str.lower, choices=NOTEBOOKS)
     options = parser.parse_args(arguments)
     try:
         if options.command == "init":
@@ -60,6 +72,8 @@ def main(arguments: list[str] | None = None) -> None:
             print("  papermill notebooks/ablation.ipynb outputs/ablation.ipynb -p loss sobel_l1 --log-output")
         elif options.command == "runs":
             print(_listed_runs(options.output_dir))
+        elif options.command == "settings":
+            print(_listed_settings(options.notebook))
         else:
             for collection in options.collections:
                 print(f"{collection} is ready in {download(collection)}")

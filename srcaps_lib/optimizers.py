@@ -26,7 +26,9 @@ def _is_optimizer(candidate: Any) -> bool:
 
 def canonical_optimizer(name: str) -> str:
     name = name.removeprefix("torch.optim.")
-    return name if "." in name else choose("optimizer", name, (k for k, v in vars(optim).items() if _is_optimizer(v)))
+    if "." in name:
+        return name
+    return choose("optimizer", name, [known for known, value in vars(optim).items() if _is_optimizer(value)])
 
 
 def find_optimizer(name: str) -> type[optim.Optimizer]:
@@ -43,7 +45,9 @@ def find_optimizer(name: str) -> type[optim.Optimizer]:
 
 def default_rate(name: str, fine_tunes: bool) -> float:
     """Chosen on validation images for Muon and Adam. Other optimisers get Adam's, and deserve `tune`."""
-    return _FINE_TUNING_RATE if fine_tunes else _MUON_RATE if name == "Muon" else _ADAM_RATE
+    if fine_tunes:
+        return _FINE_TUNING_RATE
+    return _MUON_RATE if name == "Muon" else _ADAM_RATE
 
 
 def with_default_options(name: str, options: dict[str, Any]) -> dict[str, Any]:
@@ -133,9 +137,14 @@ def _matrix(kernel: Tensor) -> Tensor:
     return kernel.permute(0, 2, 3, 1).flatten(1)  # No copy, when channels are last.
 
 
+def _one_cycle(step: int, steps: int) -> float:
+    done = (step + 0.5) / steps
+    return min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP))
+
+
 # The share of the full rate for a step counted from 0.
 SCHEDULES: dict[str, Callable[[int, int], float]] = {
-    "one_cycle": lambda step, steps: min((done := (step + 0.5) / steps) / _WARM_UP, (1 - done) / (1 - _WARM_UP)),
+    "one_cycle": _one_cycle,
     "cosine": lambda step, steps: (1 + math.cos(math.pi * step / steps)) / 2,
     "halving": lambda step, steps: 0.5 ** (4 * step // steps),
     "constant": lambda step, steps: 1.0,

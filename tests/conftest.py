@@ -1,6 +1,9 @@
 import os
 import shutil
+import sys
+from contextlib import ExitStack
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
@@ -11,7 +14,9 @@ import safetensors.torch
 import torch
 
 from srcaps_lib.cli import lay_out
-from srcaps_lib.config import load_settings
+from srcaps_lib.config import code_files, read_request
+from srcaps_lib.config.keywords import REGISTRIES
+from srcaps_lib.metrics import METRICS
 from tests.helpers import write_pictures
 
 
@@ -31,6 +36,19 @@ def book(tmp_path, monkeypatch):
     return tmp_path / "book"
 
 
+@pytest.fixture(autouse=True)
+def registries(monkeypatch):
+    """What a test registers, or runs as its code, ends with it."""
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    with ExitStack() as stack:
+        for registry in (*REGISTRIES.values(), METRICS, code_files.HAVE_RUN):
+            stack.enter_context(patch.dict(registry))
+        yield
+        for file in code_files.HAVE_RUN.values():
+            for name in (file.module_name, *file.helpers):
+                sys.modules.pop(name, None)
+
+
 @pytest.fixture
 def small_data(book):
     for seed, (name, count) in enumerate({"train": 4, "validation": 1, "test": 2}.items()):
@@ -46,8 +64,8 @@ def brief(small_data):
 
 @pytest.fixture
 def tiny(brief):
-    """Makes settings from those."""
-    return lambda **changes: load_settings(**brief | changes)
+    """Makes requests from those."""
+    return lambda **changes: read_request(brief | changes)
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ import pytest
 import torch
 from PIL import Image
 
+from srcaps_lib.config import read_request
 from srcaps_lib.experiments.designs import studies_of
 from srcaps_lib.experiments.planning import Planner
 from srcaps_lib.experiments.study import run_studies
@@ -22,6 +23,10 @@ from srcaps_lib.training.completion import complete
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests/fixtures"
 PAPERMILL = str(Path(sys.executable).with_name("papermill"))
+
+
+def request_of(**parameters):
+    return read_request(parameters)
 
 
 def picture(height=48, width=60, seed=0):

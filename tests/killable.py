@@ -6,7 +6,7 @@ import signal
 import sys
 from pathlib import Path
 
-from srcaps_lib.config import load_settings
+from srcaps_lib.config import read_request
 from srcaps_lib.training.completion import complete
 from tests.helpers import one_job, report_of
 
@@ -29,7 +29,7 @@ def die_in_save(number):
 
 
 if __name__ == "__main__":
-    settings = load_settings(**json.loads(sys.argv[1]))
+    settings = read_request(json.loads(sys.argv[1]))
     if len(sys.argv) == 2:
         report_of(settings).raise_for_failures()
     else:

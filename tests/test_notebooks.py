@@ -20,8 +20,6 @@ from PIL import Image
 
 from srcaps_lib import ablate, analyse, evaluate
 from srcaps_lib.base.errors import SettingsError
-from srcaps_lib.config import settings_for
-from srcaps_lib.config.parts import PARAMETERS
 from srcaps_lib.losses import LOSSES
 from srcaps_lib.models import MODELS, VARIANTS
 from srcaps_lib.notebook import begin_parameters, end_parameters, read_settings

@@ -18,6 +18,10 @@ class SettingsError(WorkbookError):
     """A parameter is unknown or impossible."""
 
 
+class CodeError(SettingsError):
+    """Registered code raised an error, or did not do what its kind must."""
+
+
 class DataError(WorkbookError):
     """An image or a data set cannot be used."""
 
@@ -51,9 +55,12 @@ def unknown(kind: str, name: str, choices: Iterable[str]) -> SettingsError:
     lowered = {choice.lower(): choice for choice in names}
     begun = [choice for choice in lowered if name and choice.startswith(name.lower())]
     closest = get_close_matches(name.lower(), begun or lowered, n=1, cutoff=0)
-    hint = f" The closest is {lowered[closest[0]]!r}." if closest else ""
-    listed = f" Choices: {', '.join(names)}." * (len(names) <= _MOST_CHOICES)
-    return SettingsError(f"Unknown {kind} {name!r}.{hint}{listed}")
+    message = f"Unknown {kind} {name!r}."
+    if closest:
+        message += f" The closest is {lowered[closest[0]]!r}."
+    if 0 < len(names) <= _MOST_CHOICES:
+        message += f" Choices: {', '.join(names)}."
+    return SettingsError(message)
 
 
 def choose(kind: str, name: str, choices: Iterable[str]) -> str:

@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import IO, Any
 from uuid import uuid4
@@ -130,6 +131,13 @@ def checksum(content: bytes | Path) -> str:
 def digest(content: Any, length: int = 12) -> str:
     """A short, stable hash of anything that JSON can hold, and of paths."""
     return hashlib.sha256(json.dumps(content, sort_keys=True, default=os.fspath).encode()).hexdigest()[:length]
+
+
+def numbered(name: str) -> Iterator[str]:
+    """The name, then name-2, name-3 and so on, for a caller who takes the first that is free."""
+    yield name
+    for number in count(2):
+        yield f"{name}-{number}"
 
 
 def slug(text: str) -> str:

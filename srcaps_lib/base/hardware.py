@@ -19,7 +19,9 @@ _REUSING = threading.Lock()  # Validation inside training must not switch it off
 
 
 def find_device(name: str = "auto") -> torch.device:
-    present = ["cpu", *["mps"] * torch.backends.mps.is_available()]
+    present = ["cpu"]  # From the slowest to the fastest.
+    if torch.backends.mps.is_available():
+        present.append("mps")
     present += [f"cuda:{index}" for index in reversed(range(torch.cuda.device_count()))]
     name = {"auto": present[-1], "cuda": "cuda:0", "gpu": "cuda:0"}.get(name, name)
     if name in present:

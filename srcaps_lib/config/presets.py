@@ -4,8 +4,11 @@ from pathlib import Path
 from typing import Any
 
 from srcaps_lib.base import workbook
-from srcaps_lib.base.errors import choose
-from srcaps_lib.config.values import read_params
+from srcaps_lib.base.errors import SettingsError, choose
+from srcaps_lib.config.reading import read_params
+from srcaps_lib.config.settings import Settings, checked
+
+SHIPPED_PRESETS = ("smoke", "quick", "standard", "paper")
 
 
 def preset_files() -> dict[str, list[Path]]:
@@ -13,16 +16,37 @@ def preset_files() -> dict[str, list[Path]]:
     paths: dict[str, list[Path]] = {}
     for folder in (workbook.TEMPLATE / "params", workbook.root() / "params"):
         for path in sorted(folder.glob("*.yaml")):
-            paths[path.stem] = [*paths.get(path.stem, ()), path]
+            paths.setdefault(path.stem, []).append(path)
     return paths
 
 
-def preset_values(name: str) -> dict[str, Any]:
-    """A file in params/. One that names another preset adds to it, as it does under `papermill -f`."""
+def preset_chain(name: str) -> dict[str, dict[str, Any]]:
+    """The values of a preset, then of the one that it names, and so on."""
     presets = preset_files()
-
-    def read(name: str) -> dict[str, Any]:
-        return {key: value for path in presets[name] for key, value in read_params(path).items()}
-
+    chain: dict[str, dict[str, Any]] = {}
     name = choose("preset", name, presets)
-    return read(choose("preset", str(read(name).get("preset", name)), presets)) | read(name) | {"preset": name}
+    while True:
+        chain[name] = {}
+        for path in presets[name]:
+            chain[name] |= read_params(path)
+        base = choose("preset", str(chain[name].get("preset") or name), presets)
+        if base == name:
+            return chain
+        if base in chain:
+            raise SettingsError(f"These presets name each other in a circle: {', '.join(chain)}.")
+        name = base
+
+
+def preset_values(name: str) -> dict[str, Any]:
+    """A preset adds to the one that it names, as it does under `papermill -f`."""
+    chain = preset_chain(name)
+    values: dict[str, Any] = {}
+    for own in reversed(chain.values()):
+        values |= own
+    return values | {"preset": next(iter(chain))}
+
+
+def from_preset(name: str, *wanted: str) -> Settings:
+    """Some of a preset's values. Its other settings are not read, so its `code` does not run."""
+    values = preset_values(name)
+    return checked(Settings, {key: values[key] for key in wanted if values.get(key) is not None})

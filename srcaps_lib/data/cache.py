@@ -15,11 +15,11 @@ from torch import Tensor
 
 from srcaps_lib.base import files
 from srcaps_lib.base.errors import DataError, StorageError
-from srcaps_lib.data.decoding import FULL_RANGE, Decoded, Pixels, decode, range_problems, remarks
 from srcaps_lib.data.degradation import NONE, canonical_degradation, degrade, parse_degradation
 from srcaps_lib.data.layouts import Pair
 from srcaps_lib.data.likeness import Signature, shared_pictures
 from srcaps_lib.data.names import clean_text, some
+from srcaps_lib.data.pairs import FULL_RANGE, Decoded, Pixels, decode, range_problems, remarks
 from srcaps_lib.data.sources import list_source
 from srcaps_lib.images import to_tensor
 
@@ -62,7 +62,8 @@ class ImageSet:
     def __str__(self) -> str:
         own = sum(entry.has_lr_file for entry in self.entries)
         origin = f"{own} with their own LR files" if own else "LR made by bicubic"
-        origin += f", then degraded by {self.degradation}" * (self.degradation != NONE)
+        if self.degradation != NONE:
+            origin += f", then degraded by {self.degradation}"
         return f"{self.name} ({len(self)} {'image' if len(self) == 1 else 'images'}, {origin})"
 
     def __getstate__(self) -> dict[str, Any]:
@@ -128,7 +129,8 @@ class ImageSet:
             f"{self.name}: flat pictures are left out for every arm, since bicubic restores them exactly and PSNR "
             f"would be infinite: {some([entry.name for entry in flat], 20)}."
         )
-        return self.subset(kept, degradation=degradation, left_out=flat, notes=self.notes + (note,) * bool(flat))
+        notes = (*self.notes, note) if flat else self.notes
+        return self.subset(kept, degradation=degradation, left_out=flat, notes=notes)
 
     def shared_with(self, other: "ImageSet") -> list[str]:
         pairs = shared_pictures(self.signatures, other.signatures)
@@ -145,11 +147,13 @@ def load_images(sources: Sequence[str], scale: int, cache_folder: Path, white_le
     listings = [list_source(source, scale) for source in sources]
     pairs = list(dict.fromkeys(pair for listing in listings for pair in listing.pairs))
     problems = [problem for listing in listings for problem in listing.problems]
-    refuse([] if pairs else problems)
+    if not pairs:
+        refuse(problems)
     name = clean_text("+".join(listing.name for listing in listings))
     places = sorted({str(path.parent) for pair in pairs for path in (pair.hr, pair.lr) if path})
     folder = cache_folder / f"{files.slug(name)}-x{scale}-{files.digest([name, places, white_level])}"
-    stamp = files.digest([_CACHE_VERSION, [[_stamp(pair.hr), _stamp(pair.lr)] for pair in pairs]])
+    unchecked = [pair.hr for pair in pairs if not pair.is_checked]
+    stamp = files.digest([_CACHE_VERSION, [[_stamp(pair.hr), _stamp(pair.lr)] for pair in pairs], *unchecked])
     pixel_file, index_file = folder / f"{stamp}.pixels", folder / f"{stamp}.json"
     with files.storage_errors(folder), files.locked(folder / ".lock"):
         images = read_index(index_file)
@@ -225,7 +229,9 @@ def _decode_all(
             entries.append(entry)
             findings.append(image.findings)
         problems += range_problems(findings, white_level)
-        refuse(problems or ([] if file.tell() else [f"{pairs[0].hr} is smaller than {scale} px."]))
+        if not (problems or file.tell()):
+            problems.append(f"{pairs[0].hr} is smaller than {scale} px.")
+        refuse(problems)
     return entries, remarks(findings, white_level or FULL_RANGE)
 
 

@@ -43,8 +43,10 @@ def parse_degradation(text: str | None) -> Degradation:
 
 def canonical_degradation(text: str | None) -> str:
     """One spelling for all that mean the same."""
-    parts = parse_degradation(text).items()
-    return "+".join(f"{name}={low:g}" + f"..{high:g}" * (high > low) for name, (low, high) in parts) or NONE
+    terms = []
+    for name, (low, high) in parse_degradation(text).items():
+        terms.append(f"{name}={low:g}..{high:g}" if high > low else f"{name}={low:g}")
+    return "+".join(terms) or NONE
 
 
 def degrade(pixels: NDArray[np.uint8], parts: Degradation, random: np.random.Generator) -> NDArray[np.uint8]:
@@ -52,7 +54,10 @@ def degrade(pixels: NDArray[np.uint8], parts: Degradation, random: np.random.Gen
     draws = dict(zip(_LIMITS, random.random(len(_LIMITS)), strict=True))
     if "clean" in parts and draws["clean"] < parts["clean"][0]:
         return pixels
-    values = {name: low + draws[name] * (high - low + (name == "jpeg")) for name, (low, high) in parts.items()}
+    values = {}
+    for name, (low, high) in parts.items():
+        span = high - low + 1 if name == "jpeg" else high - low  # A quality is rounded down.
+        values[name] = low + draws[name] * span
     image = pixels.astype(np.float32)
     if values.get("blur"):
         image = np.asarray(cv2.GaussianBlur(image, (0, 0), values["blur"]))

@@ -10,6 +10,7 @@ from srcaps_lib.data.names import files_by_key, is_for_another_scale, name_key, 
 from srcaps_lib.images import IMAGE_SUFFIXES
 
 PAIR_SIGN, BICUBIC = "::", "bicubic"
+UNCHECKED = f"{PAIR_SIGN}unchecked"
 HOW_TO_NAME = (
     f"Name any two folders as HR_FOLDER{PAIR_SIGN}LR_FOLDER, "
     f"or just the pictures directly in one as HR_FOLDER{PAIR_SIGN}{BICUBIC}."
@@ -27,6 +28,7 @@ _HR_FOLDERS = ("hr", "gtmod12", "gt", "div2k_train_hr", "div2k_valid_hr")
 class Pair:
     hr: Path
     lr: Path | None = None  # None: made by bicubic downscaling.
+    is_checked: bool = True  # Whether it is refused if the LR file seems to show something else.
 
 
 @dataclass
@@ -91,7 +93,9 @@ def _no_images(folder: Path) -> str:
     if not folder.is_dir():
         return f"{folder} is not a folder. {LAYOUTS}"
     inside = sorted(f"{path.name}/" for path in _subfolders(folder).values())
-    return f"{folder} holds no images{f' outside {some(inside)}' * bool(inside)}. {LAYOUTS}"
+    if inside:
+        return f"{folder} holds no images outside {some(inside)}. {LAYOUTS}"
+    return f"{folder} holds no images. {LAYOUTS}"
 
 
 def _lr_folder(hr_folder: Path, scale: int) -> Path | None:
@@ -111,7 +115,9 @@ def _lr_folder(hr_folder: Path, scale: int) -> Path | None:
 
 
 def places_beside(hr_folder: Path) -> tuple[Path, ...]:
-    return tuple(hr_folder.parents[: 2 if hr_folder.parent.name.lower() == hr_folder.name.lower() else 1])
+    if hr_folder.parent.name.lower() == hr_folder.name.lower():  # Windows unpacks x.zip into x/x/.
+        return hr_folder.parent, hr_folder.parent.parent
+    return (hr_folder.parent,)
 
 
 def _split_by_marks(files: list[Path], scale: int) -> tuple[list[Path], list[Path]]:
@@ -145,5 +151,6 @@ def _pair(name: str, hr_files: list[Path], lr_files: list[Path], scale: int) -> 
             listing.problems.append(f"{', '.join(map(str, hr + lr))} share one name, so their pairing is ambiguous.")
         else:
             listing.problems += [f"{path} has no {'low' if hr else 'high'}-resolution partner." for path in hr + lr]
-    listing.problems += [f"An LR file's name begins with its HR file's. {HOW_TO_NAME}"] * bool(listing.problems)
+    if listing.problems:
+        listing.problems.append(f"An LR file's name begins with its HR file's. {HOW_TO_NAME}")
     return listing

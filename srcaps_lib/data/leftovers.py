@@ -4,27 +4,23 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 
 from PIL import Image
 
-from srcaps_lib.base.errors import DataError
-from srcaps_lib.data.decoding import FULL_RANGE, decode
-from srcaps_lib.data.layouts import BICUBIC, HOW_TO_NAME, PAIR_SIGN, Listing, Pair, places_beside
+from srcaps_lib.data.layouts import BICUBIC, HOW_TO_NAME, PAIR_SIGN, Listing, image_files, places_beside
 from srcaps_lib.data.names import files_by_key, is_for_another_scale, picture_key, some
 from srcaps_lib.images import IMAGE_SUFFIXES
 
 _HR_WORD = re.compile(r"(?<![a-z])(hr|hq|gt|gtmod\d+)(?![a-z])")
 _HIDDEN = (".", "@eaDir")  # Synology keeps thumbnails in the second.
 _PAPERWORK = (".txt", ".md", ".db", ".ini")
-_GLANCE = 40  # A set's neighbours may be huge, so only this many entries of each, and twice as many folders, are seen.
 
 
 def account_for_leftovers(listing: Listing, folder: Path, scale: int, is_explicit: bool) -> None:
     """Adds a problem where the user may have meant unused pictures to count, and a note for the rest."""
     hr_folder = listing.pairs[0].hr.parent
-    lr_neighbours = [] if is_explicit else _neighbours_named_lr(hr_folder)
+    lr_neighbours = [] if is_explicit else _neighbours(hr_folder, "lr") + _neighbours(hr_folder, "lq")
     used = {str(path) for pair in listing.pairs for path in (pair.hr, pair.lr) if path}
     pictures_below, unused = [], []
     for place, names in _files_under([folder, *lr_neighbours]):
@@ -32,26 +28,25 @@ def account_for_leftovers(listing: Listing, folder: Path, scale: int, is_explici
         if hr_folder in place.parents and any(name.lower().endswith(IMAGE_SUFFIXES) for name in left):
             pictures_below.append(f"{place.relative_to(hr_folder)}/")
         where = f"{os.path.relpath(place, folder)}/"
-        unused += [where] if left == names and place != folder else [os.path.normpath(where + name) for name in left]
-
-    if not is_explicit:
-        if pictures_below:
-            listing.problems.append(
-                f"{hr_folder} also has pictures in {some(pictures_below)}. "
-                f"List the folders that you want, with commas. {HOW_TO_NAME}"
-            )
-        elif listing.pairs[0].lr is None and (small := _folder_of_lr_copies(listing, lr_neighbours, scale)):
-            if _HR_WORD.search(hr_folder.name.lower()):
-                listing.problems.append(
-                    f"{small} holds the pictures of {hr_folder} at 1/{scale} of their size. To use them, name the set "
-                    f"as {hr_folder}{PAIR_SIGN}{small}. To do without, name it as {hr_folder}{PAIR_SIGN}{BICUBIC}."
-                )
-            else:
-                where = os.path.relpath(small, folder)
-                listing.notes.append(f"{listing.name}: its small copies in {where}/ are not used. {HOW_TO_NAME}")
-
+        if left == names and place != folder:
+            unused.append(where)
+        else:
+            unused += [os.path.normpath(where + name) for name in left]
     if unused := [name for name in unused if not is_for_another_scale(name, scale)]:
         listing.notes.append(f"{listing.name}: these files are not used: {some(unused)}.")
+
+    if is_explicit:
+        return
+    if pictures_below:
+        listing.problems.append(
+            f"{hr_folder} also has pictures in {some(pictures_below)}. "
+            f"List the folders that you want, with commas. {HOW_TO_NAME}"
+        )
+    elif listing.pairs[0].lr is None and (small := _folder_of_lr_copies(listing, scale)):
+        listing.problems.append(
+            f"{small} holds the pictures of {hr_folder} at 1/{scale} of their size. To use them, name the set "
+            f"as {hr_folder}{PAIR_SIGN}{small}. To do without, name it as {hr_folder}{PAIR_SIGN}{BICUBIC}."
+        )
 
 
 def _files_under(folders: list[Path]) -> Iterator[tuple[Path, list[str]]]:
@@ -66,32 +61,26 @@ def _files_under(folders: list[Path]) -> Iterator[tuple[Path, list[str]]]:
             yield Path(place), names
 
 
-def _neighbours_named_lr(hr_folder: Path) -> list[Path]:
-    """For train_HR, the likes of train_LR_jpeg."""
+def _neighbours(hr_folder: Path, role: str = "") -> list[Path]:
+    """For train_HR, the folders beside it that begin with train_ and then `role`. A plain folder has none."""
     word = _HR_WORD.search(hr_folder.name.lower())
     if word is None:
         return []
-    beginnings = tuple(hr_folder.name.lower()[: word.start()] + role for role in ("lr", "lq"))
-    neighbours = (path for place in places_beside(hr_folder) for path in place.glob("*"))
-    return sorted(path for path in neighbours if path.name.lower().startswith(beginnings))
+    beginning = hr_folder.name.lower()[: word.start()] + role
+    beside = (path for place in places_beside(hr_folder) for path in place.glob("*/"))
+    return sorted(path for path in beside if path.name.lower().startswith(beginning))
 
 
-def _folder_of_lr_copies(listing: Listing, likely: list[Path], scale: int) -> Path | None:
-    """A folder nearby, whatever its name, with a file that is named after an HR file and would serve as its LR."""
+def _folder_of_lr_copies(listing: Listing, scale: int) -> Path | None:
+    """A neighbour, or a folder up to two below one, with a picture of the set under its name and at the LR size."""
     hr_files = {picture_key(pair.hr): pair.hr for pair in listing.pairs}
-    places = places_beside(listing.pairs[0].hr.parent)
-    queue = [*likely, *places]
-    for folder in islice(queue, 2 * _GLANCE):
-        with suppress(OSError, DataError, Image.DecompressionBombError), os.scandir(folder) as entries:
-            paths = sorted(Path(entry) for entry in islice(entries, _GLANCE) if not entry.name.startswith("."))
-            subfolders = [path for path in paths if path.is_dir()]
-            if len(subfolders) < _GLANCE:  # So many are a collection of sets, not the parts of one.
-                queue += [path for path in subfolders if folder in (*likely, *places) or str(scale) in path.name]
-            found = files_by_key(hr_files, (path for path in paths if path.suffix.lower() in IMAGE_SUFFIXES))
-            pair = next((Pair(hr_files[key], files[0]) for key, files in found.items() if key and files), None)
-            if pair and pair.lr and _sides(pair.lr) == [side // scale for side in _sides(pair.hr)]:
-                decode(pair, scale, FULL_RANGE)  # Raises if it shows something else.
-                return folder
+    for neighbour in _neighbours(listing.pairs[0].hr.parent):
+        for folder in (neighbour, *sorted(neighbour.glob("*/")), *sorted(neighbour.glob(f"*/*{scale}*/"))):
+            with suppress(OSError, Image.DecompressionBombError):
+                partners = files_by_key(hr_files, image_files(folder))
+                key = next((key for key in hr_files if partners[key]), None)
+                if key and _sides(partners[key][0]) == [side // scale for side in _sides(hr_files[key])]:
+                    return folder
     return None
 
 

@@ -8,9 +8,9 @@ import numpy as np
 from torch import Tensor
 
 from srcaps_lib.data.cache import Entry, ImageSet, refuse
-from srcaps_lib.data.decoding import FULL_RANGE, to_eight_bits
 from srcaps_lib.data.layouts import image_files
 from srcaps_lib.data.names import clean_text, files_by_key, picture_key, some
+from srcaps_lib.data.pairs import FULL_RANGE, to_eight_bits
 from srcaps_lib.images import crop_to_multiple, read_photo, to_tensor
 
 

@@ -1,12 +1,23 @@
 """From what a user types as data (a folder, a pair of folders, or a set's name) to its files."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
 from srcaps_lib.base import workbook
 from srcaps_lib.data.download import NAMED_SETS, downloads_folder
-from srcaps_lib.data.layouts import BICUBIC, HOW_TO_NAME, PAIR_SIGN, Listing, Pair, list_folders, list_layout, set_name
+from srcaps_lib.data.layouts import (
+    BICUBIC,
+    HOW_TO_NAME,
+    PAIR_SIGN,
+    UNCHECKED,
+    Listing,
+    Pair,
+    list_folders,
+    list_layout,
+    set_name,
+)
 from srcaps_lib.data.leftovers import account_for_leftovers
 
 # Photographs in scikit-image's wheel that its documentation gives as CC0 or free of known copyright.
@@ -27,11 +38,15 @@ def built_in_photo(name: str) -> Path:
 
 def map_paths(source: str, function: Callable[[str], str]) -> str:
     """`source` with `function` applied to its folder, or to each folder of a pair."""
-    hr, sign, lr = source.partition(PAIR_SIGN)
-    return function(hr) + sign + (lr if lr.lower() in ("", BICUBIC) else function(lr))
+    hr, *others = source.split(PAIR_SIGN)
+    words = ("", BICUBIC, UNCHECKED.removeprefix(PAIR_SIGN))
+    return PAIR_SIGN.join([function(hr), *(part if part.lower() in words else function(part) for part in others)])
 
 
 def list_source(source: str, scale: int) -> Listing:
+    if source.lower().endswith(UNCHECKED):
+        listing = list_source(source[: -len(UNCHECKED)], scale)
+        return replace(listing, pairs=[replace(pair, is_checked=False) for pair in listing.pairs])
     if source.lower() in BUILT_IN:
         return Listing(source.lower(), [Pair(built_in_photo(name)) for name in BUILT_IN[source.lower()]])
     typed, is_explicit, typed_lr = source.partition(PAIR_SIGN)
@@ -62,5 +77,5 @@ def list_source(source: str, scale: int) -> Listing:
 
 def _lr_name(typed_hr: str, typed_lr: str) -> str:
     """What tells one LR folder of a set from another, such as LR_unknown-X4."""
-    hr, lr = (workbook.parts_below_home(workbook.as_named(typed)) for typed in (typed_hr, typed_lr))
-    return "-".join([part for part in lr[-2:-1] if part not in hr] + [lr[-1]])
+    above, _, name = workbook.short_name(typed_lr, 2).rpartition("/")
+    return name if not above or above in workbook.as_named(typed_hr).parts else f"{above}-{name}"

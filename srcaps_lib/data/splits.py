@@ -124,8 +124,9 @@ def load_splits(
     train = whole.subset(usable)
 
     leaks = [f"Training and test data share a picture: {same}" for test in tests[0] for same in whole.shared_with(test)]
-    advice = ["To train without a picture, give its file name in the parameter `exclude`."] * bool(leaks)
-    refuse(leaks + advice + _unfit_to_score(validation))
+    if leaks:
+        leaks.append("To train without a picture, give its file name in the parameter `exclude`.")
+    refuse(leaks + _unfit_to_score(validation))
     if train.shared_with(validation):
         notes.append("Validation pictures are also trained on, so the curves flatter the models.")
     if any(validation.shared_with(test) for test in tests[0]):

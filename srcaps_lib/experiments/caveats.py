@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from srcaps_lib.config.settings import FIELDS
 from srcaps_lib.experiments.results import Results
 
 _FAIR_START = 0.05  # In dB.
@@ -9,20 +10,53 @@ _FORGOTTEN_START = 0.05  # The share of the starting weights that may be left in
 
 
 def caveats(results: Results) -> list[str]:
-    return list(dict.fromkeys([*_of_jobs(results), *_of_runs(results), *_of_starts(results), *_of_tunings(results)]))
+    return list(
+        dict.fromkeys(
+            [
+                *_of_jobs(results),
+                *_of_own_code(results),
+                *_of_runs(results),
+                *_of_starts(results),
+                *_of_tunings(results),
+            ]
+        )
+    )
 
 
 def _of_jobs(results: Results) -> Iterator[str]:
     for job in results.jobs.values():
         budget = job.recipe.budget
         yield from job.data.notes
-        yield from job.start.notes if job.start else ()
-        if job.start and job.start.has_unknown_pictures:
-            yield f"What {job.start.name} was trained on is not known, so it may have seen the test pictures."
+        if job.start:
+            yield from job.start.description.notes
+            if job.start.description.has_unknown_pictures:
+                yield f"What {job.start.name} was trained on is not known, so it may have seen the test pictures."
         if job.settings.precision not in ("auto", budget.precision):
             yield f"A CPU cannot train in {job.settings.precision}, so these runs use {budget.precision}."
         if budget.ema and (left := budget.ema**budget.steps) > _FORGOTTEN_START:
             yield f"With ema {budget.ema:g} and {budget.steps:,} steps, {left:.0%} of the average is still the start."
+
+
+def _of_own_code(results: Results) -> Iterator[str]:
+    for arm, job in results.jobs.items():
+        if job.restless:
+            yield (
+                "This changes as it runs, and is neither reset between seeds nor kept on resuming: "
+                f"{', '.join(job.restless)}. That does no harm if it is only a log or a cache."
+            )
+        for label, keywords in job.recipe.keywords.items():
+            kind = label.partition(" ")[0]
+            for name in keywords.keys() & FIELDS.keys() & job.settings.given.keys():
+                if f"{kind}_{name}" not in job.settings.given:
+                    yield f"{name} is a setting of its own, so the {label} did not get it. For that, set {kind}_{name}."
+        finished = [run for run in results.runs[arm] if run.is_done]
+        if finished and any(label.startswith("loss ") for label in job.recipe.own_code):
+            trained, total = finished[0].loss_parameters
+            if trained:
+                yield (
+                    f"The loss of {arm} was itself trained: {trained:,} of its {total:,} parameters. To keep a network "
+                    "inside it fixed, call its eval() or requires_grad_(False)."
+                )
 
 
 def _of_runs(results: Results) -> Iterator[str]:

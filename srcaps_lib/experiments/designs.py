@@ -1,153 +1,227 @@
-"""From settings to conditions and arms. Training one run, an ablation and the baselines are all lists of arms."""
+"""From a request to conditions and arms. Training one run, an ablation and the baselines are all lists of arms."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
+from pathlib import PurePath
 from typing import Any
 
 from srcaps_lib.base import workbook
 from srcaps_lib.base.errors import SettingsError, choose
-from srcaps_lib.config import NAMES, Settings, incomparable, own_option_defaults, values
-from srcaps_lib.config.parts import CHOICES, LISTABLE, PATHS, SCORED
-from srcaps_lib.models import NO_VARIANT, model_options
-from srcaps_lib.runs.recipe import DEFAULT_MODEL
+from srcaps_lib.config import Request, Role, Settings, has_role, names_with
+from srcaps_lib.config.keywords import all_keywords, keywords_taken
+from srcaps_lib.config.kinds import CONTROL
+from srcaps_lib.config.lists import can_be_listed, listed_values
+from srcaps_lib.config.reading import check_commas, items, parsed
+from srcaps_lib.config.reference import HEADLINE_LOSS, PAPER_LOSSES, PAPER_MODELS
+from srcaps_lib.config.request import incomparable
+from srcaps_lib.config.settings import FIELDS, optimizer_option
+from srcaps_lib.models import NO_VARIANT
 
-BICUBIC, CONTROL = "bicubic", "control"
-HEADLINE_LOSS = "sobel_l1"
-PAPER_MODELS = (DEFAULT_MODEL, "edsr", "rdn", "rcan", "wdsr", "srcnn")
-PAPER_LOSSES = ("l1", "adaptive")
-Arm = tuple[str, dict[str, Any], str | None]  # A name, the settings that it changes, and its control's name.
+BICUBIC = "bicubic"
 
 
 @dataclass(frozen=True)
 class Study:
     """Arms times seeds, under one condition."""
 
-    settings: Settings
+    request: Request
     arms: dict[str, Settings]  # The first is the one whose budget a verdict names.
-    controls: dict[str, str]
+    controls: dict[str, str]  # What each arm is compared with.
     seeds: tuple[int, ...]
     condition: str = ""
+
+    @property
+    def settings(self) -> Settings:
+        """For those that all arms share."""
+        return self.request.settings
+
+
+@dataclass(frozen=True)
+class _Arm:
+    name: str
+    changes: dict[str, Any]  # To the shared settings.
+    control: str | None
+
+
+def studies_of(notebook: str, request: Request) -> list[Study]:
+    """One for each value of `across`, or just one."""
+    across = request.design.across
+    if across is None:
+        return [design(notebook, request)]
+    typed_name, _, typed_values = across.partition("=")
+    name = _setting_for_across(typed_name.strip(), notebook, request)
+    values = _values_for_across(name, typed_values)
+    if len(values) < 2:
+        raise SettingsError(f"across needs a setting and two or more values, like steps=300,1200, not {across!r}.")
+    studies = []
+    for value in values:
+        condition = request.changed(**{name: value})
+        used = condition.design.control_loss if name == "control_loss" else condition.settings.value_of(name)
+        studies.append(design(notebook, condition, setting_label(name, used)))
+    if len({study.condition for study in studies}) < len(studies):
+        raise SettingsError(f"Two values in across {across!r} would read alike.")
+    if any(study.arms.keys() != studies[0].arms.keys() for study in studies):
+        raise SettingsError(f"The values of {name} in across would give different arms.")
+    return studies
+
+
+def _setting_for_across(typed: str, notebook: str, request: Request) -> str:
+    if typed == "loss":
+        raise SettingsError("loss makes arms. To repeat a comparison under several, use across control_loss=l1,l2.")
+    others = *names_with(Role.SCORED), "control_loss"
+    name = choose_setting("setting for across:", typed, *others, leave_out=("loss", "variant", "exclude"))
+    is_in_arms = any(name in changes for changes in request.design.arms.values() if changes)
+    if name in request.lists or is_in_arms or (name == "model" and notebook == "baselines"):
+        raise SettingsError(f"{name} cannot both make arms and be repeated across.")
+    return name
+
+
+def _values_for_across(name: str, typed: str) -> list[Any]:
+    if optimizer_option(name):
+        check_commas(name, typed, has_fractions=True, is_allowed=lambda number: True)
+        return [parsed(value) for value in items(typed)]
+    return listed_values(name, typed) if name != "control_loss" and can_be_listed(name) else items(typed)
+
+
+def design(notebook: str, request: Request, condition: str = "") -> Study:
+    if notebook == "ablation":
+        shared = request.settings.without("loss", "variant").changed(loss=request.design.control_loss)
+        arms = _ideas(request, shared)
+    elif notebook == "baselines":
+        shared, arms = request.settings, _models(request)
+    else:
+        shared, arms = request.settings, [_only_arm(request.settings)]
+    arms = _with_lists(arms, request, shared)
+    first = arms[0]
+    for name, changes in request.design.arms.items():
+        if name != CONTROL or first.name != CONTROL:
+            arms.append(_Arm(name, first.changes | _checked_changes(name, changes or {}, shared), first.name))
+
+    names = [BICUBIC, *(arm.name for arm in arms)]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise SettingsError(f"Two arms would be named {repeated[0]!r}. Give one another name, or leave it out.")
+    settings = _without_others_keywords(arms, shared)
+    if len(tested := {each.test_degradation or each.degradation for each in settings.values()}) > 1:
+        advice = "To score them all on the same inputs, set test_degradation."
+        raise SettingsError(f"{incomparable('degradation', sorted(tested))}\n{advice}")
+    controls = {arm.name: arm.control for arm in arms if arm.control}
+    seeds = (shared.seed,) if notebook == "train" else tuple(range(shared.seeds))
+    return Study(request, settings, controls, seeds, condition)
+
+
+def _only_arm(settings: Settings) -> _Arm:
+    is_named_by_start = settings.fine_tunes and "model" not in settings.given
+    words = [setting_label("start", settings.start) if is_named_by_start else settings.model, settings.loss]
+    if settings.variant != NO_VARIANT:
+        words.append(settings.variant)
+    return _Arm(" ".join(words), {}, BICUBIC)
+
+
+def _ideas(request: Request, shared: Settings) -> list[_Arm]:
+    """A control, and an arm for each loss, variant and model that the control does not have."""
+    changes = _checked_changes(CONTROL, request.design.arms.get(CONTROL) or {}, shared)
+    control = shared.changed(**changes)
+    ideas = []
+    for name in ("loss", "variant", "model"):
+        values = request.values_of(name)
+        if name == "model" and len(values) == 1:
+            continue  # One model is shared by all arms.
+        ideas += [(name, value) for value in values if value != control.value_of(name)]
+    has_other_arms = request.design.arms.keys() - {CONTROL} or any(
+        not has_role(name, Role.IDEA) for name in request.lists
+    )
+    if not (ideas or has_other_arms):
+        ideas = [("loss", request.settings.given.get("loss", HEADLINE_LOSS))]
+    return [_Arm(CONTROL, changes, None), *(_Arm(value, changes | {name: value}, CONTROL) for name, value in ideas)]
+
+
+def _models(request: Request) -> list[_Arm]:
+    """Each model with each loss. The first model is the control of the others, loss by loss."""
+    models, losses = request.values_of("model") or PAPER_MODELS, request.values_of("loss") or PAPER_LOSSES
+    arms = []
+    for model, loss in product(models, losses):
+        control = None
+        if model != models[0]:
+            control = f"{models[0]} {loss}"
+        elif loss != losses[0]:
+            control = f"{model} {losses[0]}"
+        arms.append(_Arm(f"{model} {loss}", {"model": model, "loss": loss}, control))
+    return arms
+
+
+def _with_lists(arms: list[_Arm], request: Request, shared: Settings) -> list[_Arm]:
+    """A list's first value is shared, and each further one is an arm.
+
+    That arm changes the control. For a keyword that the control lacks, it changes each arm that has it.
+    """
+    first, added = arms[0], []
+    first_values: dict[str, list[str]] = {arm.name: [] for arm in arms}  # So that "mine" becomes "mine weight=0.1".
+    for name, values in request.lists.items():
+        if has_role(name, Role.IDEA):
+            continue
+        if name in first.changes:
+            raise SettingsError(f"The control's {name} is set both in arms and by a list. Use one of them.")
+        takers = [arm for arm in arms if name in keywords_taken(shared.changed(**arm.changes))]
+        if not takers or first in takers:
+            added += [
+                _Arm(setting_label(name, value), first.changes | {name: value}, first.name) for value in values[1:]
+            ]
+            continue
+        for arm in takers:
+            first_values[arm.name].append(setting_label(name, values[0]))
+            for value in values[1:]:
+                added.append(_Arm(f"{arm.name} {setting_label(name, value)}", arm.changes | {name: value}, arm.control))
+    names = {name: " ".join([name, *labels]) for name, labels in first_values.items()}
+    renamed = [replace(arm, name=names[arm.name]) for arm in arms]
+    return [replace(arm, control=names.get(arm.control or "", arm.control)) for arm in renamed + added]
+
+
+def _checked_changes(arm: str, changes: dict[str, Any], shared: Settings) -> dict[str, Any]:
+    checked = {}
+    for typed, value in changes.items():
+        if has_role(typed, Role.SCORED):
+            raise incomparable(typed, [*items(shared.value_of(typed)), value])
+        name = choose_setting(f"setting of the arm {arm!r}:", typed)
+        may_be_a_list = can_be_listed(name) and not optimizer_option(name)
+        values = listed_values(name, value) if may_be_a_list else [value]
+        if len(values) > 1:
+            raise SettingsError(f"The arm {arm!r} must give one value for each setting that it changes.")
+        checked[name] = values[0]
+    return checked
+
+
+def _without_others_keywords(arms: list[_Arm], shared: Settings) -> dict[str, Settings]:
+    """A shared keyword goes to the arms that have it, and is refused later only if none has."""
+    settings = {arm.name: shared.changed(**arm.changes) for arm in arms}
+    taken = {name: keywords_taken(each) for name, each in settings.items()}
+    taken_by_any = set().union(*taken.values())
+    for arm in arms:
+        for_others = taken_by_any - taken[arm.name] - arm.changes.keys()
+        settings[arm.name] = settings[arm.name].without(*for_others)
+    return settings
+
+
+def choose_setting(kind: str, name: str, *others: str, leave_out: tuple[str, ...] = ()) -> str:
+    """One in which arms can differ, or one of `others`."""
+    if optimizer_option(name):
+        return name
+    choices = dict.fromkeys([*names_with(Role.COMPARED), *all_keywords(), *others])
+    return choose(kind, name, [choice for choice in choices if choice not in leave_out])
 
 
 def setting_label(name: str, value: Any) -> str:
     """Like "steps=300". A path is named by its end alone, since reports get shared."""
-    if isinstance(value, tuple) and name in (*CHOICES, *SCORED):
-        return f"{name}=" + "+".join(setting_label(name, item).partition("=")[2] for item in value)
-    if name in PATHS:
-        parts = workbook.parts_below_home(workbook.as_named(value))
-        value = "/".join(parts[-2:] if parts[-1].startswith("seed-") else parts[-1:])
-    text = json.dumps(value) if isinstance(value, dict) else f"{value:.10g}" if isinstance(value, float) else value
-    return f"{name}={'none' if value is None else text}"
+    return f"{name}={_in_short(name, value)}"
 
 
-def value_of(settings: Settings, name: str) -> Any:
-    """Also of "optimizer_options.momentum", and of a model's own option."""
-    outer, _, inner = name.partition(".")
-    if inner:
-        return settings.optimizer_arguments.get(inner, settings.optimizer_options.get(inner))
-    return settings.own_options.get(name) if outer not in NAMES else getattr(settings, name)
-
-
-def choose_setting(kind: str, name: str, *others: str) -> str:
-    if name.startswith("optimizer_options."):
-        return name
-    return choose(kind, name, [*LISTABLE, *own_option_defaults(), *others])
-
-
-def _one_run(settings: Settings) -> list[Arm]:
-    for name in CHOICES[:3]:
-        if len(given := getattr(settings, name)) > 1:
-            raise SettingsError(f"Training takes one {name}, not {', '.join(given)}. The ablation notebook takes many.")
-    model = settings.model or [setting_label("start", settings.start) if settings.fine_tunes else DEFAULT_MODEL]
-    words = *model, *(settings.loss or [settings.control_loss]), *settings.variant
-    return [(" ".join(word for word in words if word != NO_VARIANT), {}, BICUBIC)]
-
-
-def _ideas(settings: Settings) -> list[Arm]:
-    """A control, and one arm for each loss, each variant and each model after the first."""
-    control = settings.arms.get(CONTROL) or {}
-    ideas = [("loss", loss) for loss in settings.loss if loss != settings.control_loss]
-    ideas += [("variant", variant) for variant in settings.variant if variant != NO_VARIANT]
-    ideas += [("model", model) for model in settings.model[1:]]
-    if not (ideas or settings.lists or settings.arms.keys() - {CONTROL}):
-        ideas = [("loss", (*settings.loss, HEADLINE_LOSS)[0])]
-    return [(CONTROL, control, None), *((value, control | {name: value}, CONTROL) for name, value in ideas)]
-
-
-def _models(settings: Settings) -> list[Arm]:
-    """Each model with each loss. The first model is the control of the others, loss by loss."""
-    models, losses = settings.model or PAPER_MODELS, settings.loss or PAPER_LOSSES
-
-    def control(model: str, loss: str) -> str | None:
-        return f"{models[0]} {loss}" if model != models[0] else f"{model} {losses[0]}" if loss != losses[0] else None
-
-    return [(f"{m} {loss}", {"model": m, "loss": loss}, control(m, loss)) for m, loss in product(models, losses)]
-
-
-def _all_arms(notebook: str, settings: Settings) -> list[Arm]:
-    arms = {"ablation": _ideas, "baselines": _models}.get(notebook, _one_run)(settings)
-    first, its_changes, _ = arms[0]
-    for name, listed in settings.lists.items():
-        if name in its_changes:
-            raise SettingsError(f"The control's {name} is set both in arms and by a list. Use one of them.")
-        arms += [(setting_label(name, value), its_changes | {name: value}, first) for value in listed[1:]]
-    arms += [
-        (name, changes or {}, first) for name, changes in settings.arms.items() if name != first or first != CONTROL
-    ]
-    names = [BICUBIC, *(name for name, *_ in arms)]
-    if repeated := [name for name in names if names.count(name) > 1]:
-        raise SettingsError(f"Two arms would be named {repeated[0]!r}. Give one another name, or leave it out.")
-    return arms
-
-
-def _arm_settings(settings: Settings, arm: str, changes: dict[str, Any]) -> Settings:
-    for name in changes.keys() & SCORED:
-        raise incomparable(name, [*values.items(value_of(settings, name)), changes[name]])
-    changes = {choose_setting(f"setting of the arm {arm!r}:", name, *CHOICES): value for name, value in changes.items()}
-    found = settings.changed(**changes)
-    if found.lists or any(len(getattr(found, name)) > 1 for name in CHOICES[:3]):
-        raise SettingsError(f"The arm {arm!r} must give one value for each setting that it changes.")
-    return found
-
-
-def design(notebook: str, settings: Settings, condition: str = "") -> Study:
-    arms = _all_arms(notebook, settings)
-    shared = {name: listed[0] for name, listed in settings.lists.items()} | {"model": settings.model[:1]}
-    base = settings.changed(**shared, **({"loss": (), "variant": ()} if notebook in ("ablation", "baselines") else {}))
-    found = {name: _arm_settings(base, name, changes) for name, changes, _ in arms}
-    if len(tested := {arm.test_degradation or arm.degradation for arm in found.values()}) > 1:
-        advice = "To score them all on the same inputs, set test_degradation."
-        raise SettingsError(f"{incomparable('degradation', sorted(tested))}\n{advice}")
-    # A shared option goes to the models that have it, and is refused only if none has.
-    known = {name: model_options((*arm.model, DEFAULT_MODEL)[0]).keys() for name, arm in found.items()}
-    for name, changes, _ in arms:
-        elsewhere = set[str]().union(*known.values()) - known[name] - changes.keys()
-        own = {key: value for key, value in found[name].own_options.items() if key not in elsewhere}
-        found[name] = found[name].model_copy(update=dict.fromkeys(elsewhere.intersection(NAMES)) | {"own_options": own})
-    seeds = (settings.seed,) if notebook == "train" else tuple(range(settings.seeds))
-    return Study(settings, found, {name: control for name, _, control in arms if control}, seeds, condition)
-
-
-def studies_of(notebook: str, settings: Settings) -> list[Study]:
-    """One for each value of `across`, or just one."""
-    if settings.across is None:
-        return [design(notebook, settings)]
-    name, _, typed = settings.across.partition("=")
-    if len(listed := values.items(typed)) < 2:
-        raise SettingsError(
-            f"across needs a setting and two or more values, like steps=300,1200, not {settings.across!r}."
-        )
-    if name.strip() == "loss":
-        raise SettingsError("loss makes arms. To repeat a comparison under several, use across control_loss=l1,l2.")
-    name = choose_setting("setting for across:", name.strip(), *SCORED, "model", "train_data", "control_loss")
-    compared = name in settings.lists or any(name in (changes or {}) for changes in settings.arms.values())
-    if compared or (name == "model" and (len(settings.model) > 1 or notebook == "baselines")):
-        raise SettingsError(f"{name} cannot both make arms and be repeated across.")
-    conditions = [settings.changed(**{name: values.parsed(value) if "." in name else value}) for value in listed]
-    studies = [design(notebook, each, setting_label(name, value_of(each, name))) for each in conditions]
-    if len({study.condition for study in studies}) < len(studies):
-        raise SettingsError(f"Two values in across {settings.across!r} would read alike.")
-    if any(study.arms.keys() != studies[0].arms.keys() for study in studies):
-        raise SettingsError(f"The values of {name} in across would give different arms.")
-    return studies
+def _in_short(name: str, value: Any) -> str:
+    if value is None:
+        return "none"
+    if isinstance(value, tuple) and name in FIELDS:
+        return "+".join(_in_short(name, item) for item in value)
+    if has_role(name, Role.PATH) or (isinstance(value, str) and PurePath(value).is_absolute()):
+        return workbook.short_name(value)
+    if isinstance(value, dict):
+        return json.dumps(value)
+    return f"{value:.10g}" if isinstance(value, float) else str(value)

@@ -1,9 +1,10 @@
 """Scores of methods that exist already: bicubic, stored networks, and folders of images from other tools."""
 
-from collections.abc import Iterator
-from itertools import product
-from pathlib import Path
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass
 
+import pandas as pd
 from torch import nn
 
 from srcaps_lib.base import workbook
@@ -15,90 +16,108 @@ from srcaps_lib.data.cache import ImageSet
 from srcaps_lib.data.outputs import output_reader
 from srcaps_lib.data.splits import load_tests
 from srcaps_lib.experiments.designs import BICUBIC
-from srcaps_lib.experiments.results import ArmScores, Results, gather_scores
-from srcaps_lib.models import scale_of
+from srcaps_lib.experiments.results import Draw, Results
+from srcaps_lib.models.description import describe, note_down
 from srcaps_lib.models.layers import Bicubic
 from srcaps_lib.runs import Run
-from srcaps_lib.training.starts import refuse_training_pictures
-from srcaps_lib.upscale import find_run, load_model
+from srcaps_lib.upscale.loading import check_is_testable, find_run, load_as_set
 from srcaps_lib.upscale.scoring import Method, network_method, score_set, try_metrics
 
-_NAMED = (BICUBIC, *workbook.SHIPPED_MODELS)
-Opened = tuple[Run | None, Method, list[str]]  # With what a report must say of it.
+
+@dataclass(frozen=True)
+class _Opened:
+    method: Method
+    notes: list[str]  # What a report must say of it.
+    seed: int | None = None
 
 
-def _checked(model: nn.Module, name: str, settings: Settings) -> Method:
-    if scale_of(model) != settings.scale:
-        raise SettingsError(
-            f"{name} enlarges x{scale_of(model)}, but scale is {settings.scale}. Change scale or methods."
-        )
-    return network_method(model.to(find_device(settings.device)))
+def open_network(source: str, settings: Settings, tests: tuple[ImageSet, ...] = ()) -> nn.Module:
+    """Bicubic, or whatever `load_model` opens, on the chosen device."""
+    network = Bicubic(settings.scale) if source.lower() == BICUBIC else load_as_set(source, settings)
+    check_is_testable(describe(network), settings.scale, tests)
+    return network.to(find_device(settings.device))
 
 
-def open_methods(name: str, arm: str, settings: Settings, tests: tuple[ImageSet, ...]) -> Iterator[Opened]:
+def _unchecked(arm: str) -> str:
+    return f"Whether {arm} was trained on the test pictures cannot be checked."
+
+
+def _notes(arm: str, network: nn.Module) -> list[str]:
+    description = describe(network)
+    notes = [*description.notes, *(f"{arm} was {stage}." for stage in description.history)]
+    if description.has_unknown_pictures:
+        notes.append(_unchecked(arm))
+    return notes
+
+
+def _open_module(arm: str, module: nn.Module, settings: Settings, tests: tuple[ImageSet, ...]) -> _Opened:
+    network = copy.deepcopy(module)  # The user's own stays on its device, and may train on.
+    describe(network)
+    note_down(network, name=arm)
+    check_is_testable(describe(network), settings.scale, tests)
+    return _Opened(network_method(network.to(find_device(settings.device))), _notes(arm, network))
+
+
+def _open(arm: str, source: str, settings: Settings, tests: tuple[ImageSet, ...]) -> list[_Opened]:
     """What one entry of `methods` stands for. A folder of seeds gives one method for each."""
-    path, unchecked = workbook.method_path(name), f"Whether {arm} was trained on the test pictures cannot be checked."
-    if name.lower() == BICUBIC:
-        yield None, network_method(Bicubic(settings.scale)), []
-    elif runs := Run.at(path) or list(filter(None, [find_run(path)])):
-        for run in runs:
-            refuse_training_pictures(name, run.config.train_pictures, tests)
-            method = _checked(run.load_model(), name, settings)
-            notes = [f"{arm} was trained on {run.config.train_data}: {run.config.recipe.budget}."]
-            notes += [f"The code of {arm}'s network has changed since it was trained."] * run.has_edited_network
-            yield run, method, notes + [unchecked] * run.config.has_unknown_pictures
-    elif path.is_file():
-        model = load_model(path)
-        yield None, _checked(model, name, settings), [*getattr(model, "notes", ()), unchecked]
-    elif path.is_dir():
+    path = workbook.method_path(source)
+    if source.lower() == BICUBIC:
+        return [_Opened(network_method(open_network(source, settings)), [])]
+    if len(runs := Run.at(path)) > 1:
+        return [_open_stored(arm, str(run.folder), settings, tests, run.config.seed) for run in runs]
+    if runs or path.is_file():
+        return [_open_stored(arm, source, settings, tests)]
+    if path.is_dir():
         readers = {images.name: output_reader(path, images) for images in tests}
-        yield None, lambda images, entry: readers[images.name](entry), [unchecked]
-    else:
-        raise SettingsError(f"{unknown('method', name, _NAMED)} There is no file or folder {path} either.")
+        return [_Opened(lambda images, entry: readers[images.name](entry), [_unchecked(arm)])]
+    known = BICUBIC, *workbook.SHIPPED_MODELS
+    raise SettingsError(f"{unknown('method', source, known)} There is no file or folder {path} either.")
 
 
-def arm_names(methods: tuple[str, ...]) -> list[str]:
-    """The shortest endings of the paths that tell them apart. Whole paths would name the user in a shared report."""
-    paths = [Path(name.lower()) if name.lower() in _NAMED else workbook.as_named(name) for name in methods]
-    if len(set(paths)) < len(paths):
-        raise SettingsError("methods names one method twice.")
-    parts = list(map(workbook.parts_below_home, paths))
-
-    def ending(path: tuple[str, ...]) -> str:
-        length = 2 if path[-1].startswith("seed-") else 1
-        while length < len(path) and sum(other[-length:] == path[-length:] for other in parts) > 1:
-            length += 1
-        return "/".join(path[-length:])
-
-    names = list(map(ending, parts))
-    return [name + f" ({number})" * (names.count(name) > 1) for number, name in enumerate(names, start=1)]
+def _open_stored(
+    arm: str, source: str, settings: Settings, tests: tuple[ImageSet, ...], seed: int | None = None
+) -> _Opened:
+    network, run = open_network(source, settings, tests), find_run(source)
+    notes = _notes(arm, network)
+    if run and run.has_edited_network:
+        notes.append(f"The code of {arm}'s network has changed since it was trained.")
+    return _Opened(network_method(network), notes, seed)
 
 
-def compare_methods(settings: Settings) -> Results:
-    """Scores every method on `test_data`. The first method is the one that the others are compared with."""
+def compare_methods(settings: Settings, modules: Mapping[str, nn.Module] | None = None) -> Results:
+    """Scores every method on `test_data`, against the first. `modules` stand in for the methods of their names."""
     metrics = try_metrics(settings.scored)
     tests = load_tests(
         settings.test_data, settings.scale, settings.cache_folder, settings.white_level, settings.test_degradation
     )
-    named = zip(arm_names(settings.methods), settings.methods, strict=True)
-    opened = {arm: list(open_methods(name, arm, settings, tests)) for arm, name in named}
+    opened = {}
+    for arm, source in settings.methods.items():
+        if arm == BICUBIC and source.lower() != BICUBIC:
+            raise SettingsError(f"The name {BICUBIC} means interpolation. Give that method another.")
+        if modules and arm in modules:
+            opened[arm] = [_open_module(arm, modules[arm], settings, tests)]
+        else:
+            opened[arm] = _open(arm, source, settings, tests)
+
     progress = Progress(len(tests) * sum(map(len, opened.values())))
-    tables: list[ArmScores] = []
-    for arm, methods in opened.items():
-        for (run, method, _), images in product(methods, tests):
-            progress.update(len(tables), 0, arm)
-            scores = score_set(method, images, metrics)
-            progress.finish(len(tables), f"{arm} on {images.name}: scored")
-            tables.append((arm, run.config.seed if run and len(methods) > 1 else None, scores))
+    draws, notes = [], []
+    for arm, members in opened.items():
+        for member in members:
+            tables = []
+            for images in tests:
+                task = arm, member.seed, images.name
+                progress.update(task, 0, arm)
+                tables.append(score_set(member.method, images, metrics))
+                progress.finish(task, f"{arm} on {images.name}: scored")
+            draws.append(Draw(arm, member.seed, pd.concat(tables), method=member.method))
+            notes += member.notes
+    notes += [note for images in tests for note in images.notes]
     first, *others = opened
-    notes = [note for methods in opened.values() for *_, notes in methods for note in notes]
     return Results(
-        scores=gather_scores(tables),
-        arms=list(opened),
+        draws,
         controls=dict.fromkeys(others, first),
         primary=(tests[0].name, *settings.primary),
-        margin=settings.margin,
-        methods={arm: methods[0][1] for arm, methods in opened.items()},
         tests=tests,
-        notes=list(dict.fromkeys([*notes, *(note for images in tests for note in images.notes)])),
+        margin=settings.margin,
+        notes=list(dict.fromkeys(notes)),
     )

@@ -1,6 +1,7 @@
 """From arms to jobs. Whatever would fail later is refused here, before any training."""
 
-from collections.abc import Callable, Hashable
+import inspect
+from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -9,74 +10,104 @@ import torch
 from srcaps_lib.base.errors import SettingsError
 from srcaps_lib.base.files import digest
 from srcaps_lib.base.hardware import DTYPES, best_precision, find_device, memory_of
+from srcaps_lib.base.own_code import explained
 from srcaps_lib.config import Settings
+from srcaps_lib.config.keywords import entries_in
 from srcaps_lib.data.splits import Splits, load_splits
 from srcaps_lib.experiments.designs import Study
 from srcaps_lib.metrics import fits, missing_reason
-from srcaps_lib.runs import behaviour
-from srcaps_lib.runs.recipe import COMMUNITY, Recipe, make_recipe
-from srcaps_lib.runs.shelf import recipe_folder
+from srcaps_lib.runs import Run, behaviour
+from srcaps_lib.runs.finding import recipe_folder
+from srcaps_lib.runs.recipe import TRAINING_VERSION, WEIGHTS_DRAWN_IN_TURN, Recipe
+from srcaps_lib.training.capacity import Capacity
 from srcaps_lib.training.cluster import cluster_precision
 from srcaps_lib.training.job import Job
 from srcaps_lib.training.loggers import check_loggers
-from srcaps_lib.training.rehearsal import Memory, rehearse
-from srcaps_lib.training.starts import Start, open_start
-from srcaps_lib.training.workers import Capacity
+from srcaps_lib.training.recipe_making import OwnCode, make_recipe
+from srcaps_lib.training.rehearsal import Needs, check_precision, needs_of_weights, rehearse
+from srcaps_lib.training.starts import Start, check_keeps_its_start, interpolates, open_start
+from srcaps_lib.upscale.loading import check_is_testable
 from srcaps_lib.upscale.scoring import try_metrics
 
 Made = TypeVar("Made")
-_DATA = (
-    *("train_data", "validation_data", "test_data", "scale", "patch_size", "exclude", "holdout", "validation_images"),
-    *("white_level", "degradation", "test_degradation"),
-)
+
+
+def _data_arguments(settings: Settings) -> dict[str, Any]:
+    return {name: getattr(settings, name) for name in inspect.signature(load_splits).parameters}
 
 
 def load_data(settings: Settings) -> Splits:
-    return load_splits(**{name: getattr(settings, name) for name in _DATA}, cache_folder=settings.cache_folder)
+    return load_splits(**_data_arguments(settings))
+
+
+def _without_pace(recipe: Recipe) -> str:
+    """The same for recipes that differ only in how long, how fast and how precisely they train."""
+    paceless = recipe.with_budget(steps=1, learning_rate=1, loss_learning_rate=1, precision="", training_version=0)
+    return paceless.folder_name
+
+
+def _network_of(recipe: Recipe) -> str:
+    """The same for recipes whose untrained networks are."""
+    budget = recipe.budget
+    of_variants = [values for label, values in recipe.keywords.items() if label.startswith("variant")]
+    begins = budget.scale, budget.patch_size, budget.start, budget.start_weights
+    return digest([recipe.model, recipe.options, recipe.variant, of_variants, begins])
 
 
 class Planner:
-    """Makes the jobs of some studies, and does each slow check once for all of them."""
+    """Makes the jobs of some studies, and does each slow check once for all of them.
 
-    def __init__(self, studies: list[Study]) -> None:
+    It also settles what all arms must share although no user has set it: the kind of start, the precision, and the
+    way in which starting weights are drawn.
+    """
+
+    def __init__(self, studies: list[Study], later_arms: Sequence[Settings] = ()) -> None:
+        """`later_arms` are those that a search may try."""
         self.settings, self.outputs = studies[0].settings, studies[0].settings.outputs
-        self._made: dict[Hashable, Any] = {}
         self.device = None if self.settings.ray_address else find_device(self.settings.device)
+        self.notes: list[str] = []
+        self._made: dict[Hashable, Any] = {}
         self._check_hardware()
-        self.metrics = try_metrics(self.settings.scored)
         arms = [arm for study in studies for arm in study.arms.values()]
+        self.own_code = OwnCode()
+        for arm in (*arms, *later_arms):  # Before any of it runs.
+            self.own_code.definitions(entries_in(arm.model, arm.variant, arm.loss, arm.augmentation), arm.optimizer)
+        self.metrics = try_metrics(self.settings.scored)
+
+        self.starts_at_random = False
+        self._settle_start([*arms, *later_arms])
         self.auto_precision = self._choose_precision([arm for arm in arms if arm.precision == "auto"])
+        self.training_version = self._choose_training_version(arms)
         for study in studies:
             self._check_arms_differ(study)
-        # A tuned study has at least three trials of each arm to spread.
-        runs = len(arms) * max(len(studies[0].seeds), 3 * bool(self.settings.tune))
+
+        runs_per_arm = len(studies[0].seeds)
+        if self.settings.tune:
+            runs_per_arm = max(runs_per_arm, 3)  # The first round's trials.
         largest = max(self.memory(self.job(arm, 0)) for arm in arms)
-        self.capacity = Capacity.for_study(self.settings, runs, largest)
+        self.capacity = Capacity.for_study(self.settings, len(arms) * runs_per_arm, largest)
 
-    def _once(self, key: Hashable, make: Callable[[], Made]) -> Made:
-        if key not in self._made:
-            self._made[key] = make()
-        return self._made[key]
-
-    def job(self, settings: Settings, seed: int, outputs: Path | None = None) -> Job:
-        """`settings` are one arm's."""
-        data = self._once(tuple(getattr(settings, name) for name in _DATA), lambda: self._load(settings))
-        start = self._once(settings.start, lambda: open_start(settings.start)) if settings.fine_tunes else None
-        recipe = self._once(repr(settings), lambda: self._recipe(settings, data, start))
-        recipe = recipe.with_budget(precision=self._precision(settings, start))
-        self._rehearsed(recipe, start)
-        budget = recipe.budget
-        network = digest([recipe.model, recipe.options, recipe.variant, budget.scale, budget.start, budget.patch_size])
-        readings = self._once(network, lambda: behaviour.of_network(recipe)) | self._once(
-            (recipe.loss, budget.patch_size), lambda: behaviour.of_loss(recipe.loss, budget.patch_size)
+    def job(self, arm: Settings, seed: int, outputs: Path | None = None) -> Job:
+        recipe = self._recipe(arm, self.auto_precision, self.training_version)
+        self._check_precision(recipe, self._start(arm))
+        folder, readings = self._folder(recipe, outputs or self.outputs), self._behaviour(recipe)
+        return Job(
+            recipe=recipe,
+            seed=seed,
+            recipe_folder=folder,
+            settings=arm,
+            data=self._data(arm),
+            metrics=self.metrics,
+            start=self._start(arm),
+            multiply_adds_per_pixel=self._needs(recipe, self._start(arm)).multiply_adds_per_pixel,
+            behaviour=readings,
+            code=self.own_code.pieces(recipe),
+            restless=self._once(("restless", *recipe.own_code), lambda: self.own_code.changed_by_running(recipe)),
         )
-        place = outputs or self.outputs
-        folder = self._once((recipe.folder_name, place), lambda: recipe_folder(place, recipe, readings))
-        return Job(recipe, readings, seed, folder, data, self.metrics, settings, start)
 
     def memory(self, job: Job) -> float:
         """The bytes that one run needs on each of its devices."""
-        return self._rehearsed(job.recipe, job.start).per_device(job.recipe.budget.precision, self.settings.devices)
+        return self._needs(job.recipe, job.start).memory(job.recipe.budget.precision, self.settings.devices)
 
     def check_memory(self, jobs: list[Job]) -> None:
         lacking = [job for job in jobs if not job.run.is_done]
@@ -84,71 +115,166 @@ class Planner:
             return
         largest = max(lacking, key=self.memory)
         together = min(self.capacity.workers_per_device, len(lacking))
-        together *= self.settings.devices if self.device.type == "cpu" else 1
-        if (needed := together * self.memory(largest)) > (present := memory_of(self.device)):
+        if self.device.type == "cpu":
+            together *= self.settings.devices
+        needed, present = together * self.memory(largest), memory_of(self.device)
+        if needed > present:
             crowd, remedy = (f" for {together} at once", "workers, ") if together > 1 else ("", "")
             raise SettingsError(
                 f"Training {largest.recipe.label} needs about {needed / 1e9:.1f} GB{crowd}, and {self.device} has "
                 f"{present / 1e9:.1f} GB. Lower {remedy}batch_size, patch_size or size."
             )
 
-    def _recipe(self, settings: Settings, data: Splits, start: Start | None) -> Recipe:
-        if start is None:
-            return make_recipe(settings, data.train)
-        self._once((start, id(data)), lambda: start.check_unseen(data.tests))
-        named = settings.model or start.model == COMMUNITY
-        recipe = make_recipe(settings if named else settings.changed(model=start.model), data.train)
-        return start.adopted_by(recipe, settings)
+    # What each arm needs, made once.
 
-    def _rehearsed(self, recipe: Recipe, start: Start | None) -> Memory:
-        alike = recipe.with_budget(steps=1, learning_rate=1, loss_learning_rate=1, precision="")
-        return self._once(alike.folder_name, lambda: rehearse(recipe, start.weights if start else None))
+    def _once(self, key: Hashable, make: Callable[[], Made]) -> Made:
+        if key not in self._made:
+            self._made[key] = make()
+        return self._made[key]
 
-    def _load(self, settings: Settings) -> Splits:
-        data, (protocol, metric) = load_data(settings), settings.primary
-        images = data.tests[0]
-        if not fits(max(map(images.shorter_side, images.entries)), images.scale, protocol, metric):
-            raise SettingsError(f"primary_metric {metric} fits no image of {images.name}: {missing_reason(metric)}.")
-        return data
+    def _data(self, arm: Settings) -> Splits:
+        def load() -> Splits:
+            data, (protocol, metric) = load_data(arm), arm.primary
+            images = data.tests[0]
+            if not fits(max(map(images.shorter_side, images.entries)), images.scale, protocol, metric):
+                raise SettingsError(
+                    f"primary_metric {metric} fits no image of {images.name}: {missing_reason(metric)}."
+                )
+            return data
 
-    def _check_hardware(self) -> None:
-        check_loggers(self.settings.loggers)
-        if (device := self.device) and (wanted := self.settings.devices) > 1:
-            present = {"cuda": torch.cuda.device_count() - (device.index or 0), "cpu": wanted}.get(device.type, 1)
-            if wanted > present:
-                raise SettingsError(f"devices is {wanted}, but only {present} can be used from {device} on.")
+        return self._once(("data", *_data_arguments(arm).values()), load)
 
-    def _precision(self, settings: Settings, start: Start | None) -> str:
-        precision = self.auto_precision if settings.precision == "auto" else settings.precision
-        if precision == "float16" and self.device and self.device.type == "cpu" and settings.precision != "auto":
+    def _start(self, arm: Settings) -> Start | None:
+        if not arm.fine_tunes:
+            return None
+        key = "start", arm.start, arm.given.get("model"), repr(arm.given_keywords)
+        start, tests = self._once(key, lambda: open_start(arm)), self._data(arm).tests
+        self._once((start, id(tests)), lambda: check_is_testable(start.description, arm.scale, tests))
+        return start
+
+    def _recipe(self, arm: Settings, auto_precision: str = "float32", version: int = TRAINING_VERSION) -> Recipe:
+        """It has passed its rehearsal."""
+        if self.starts_at_random and arm.start == "interpolating":
+            arm = arm.changed(start="random")
+        start = self._start(arm)
+        recipe = self._once(repr(arm.given), lambda: make_recipe(arm, self._data(arm).train, start, self.own_code))
+        self._needs(recipe, start)
+        precision = auto_precision if arm.precision == "auto" else arm.precision
+        if arm.precision == "float16" and self.device and self.device.type == "cpu":
             precision = "bf16"  # The only short type that a CPU trains in. The run must record what it used.
-        if start and precision not in (start.precisions or DTYPES):
-            raise SettingsError(f"{start.name} does not support {precision}. Set precision to float32.")
-        if precision == "float16" and settings.optimizer == "LBFGS":
-            raise SettingsError("LBFGS cannot use float16's loss scaling. Set precision to float32 or bf16.")
-        return precision
+        return recipe.with_budget(precision=precision, training_version=version)
+
+    def _needs(self, recipe: Recipe, start: Start | None) -> Needs:
+        def check_and_rehearse() -> Needs:
+            needed, present = needs_of_weights(recipe).memory(), memory_of(torch.device("cpu"))
+            if needed > present:
+                raise SettingsError(
+                    f"The weights of {recipe.label} alone need about {needed / 1e9:,.1f} GB to train, and this machine "
+                    f"has {present / 1e9:.1f} GB. Choose a smaller network."
+                )
+            if start:
+                check_keeps_its_start(recipe, start)
+            return rehearse(recipe, start.trained if start else None)
+
+        return self._once(("needs", _without_pace(recipe)), check_and_rehearse)
+
+    def _behaviour(self, recipe: Recipe) -> behaviour.Behaviour:
+        budget = recipe.budget
+        loss = "loss", recipe.loss, repr(recipe.keywords), budget.augmentation, budget.patch_size, budget.scale
+        with explained(f"{recipe.label} fails on two fixed pictures"):
+            of_network = self._once(("network", _network_of(recipe)), lambda: behaviour.of_network(recipe))
+            return of_network | self._once(loss, lambda: behaviour.of_loss(recipe))
+
+    def _folder(self, recipe: Recipe, outputs: Path) -> Path:
+        return self._once(
+            (recipe.folder_name, outputs), lambda: recipe_folder(outputs, recipe, self._behaviour(recipe))
+        )
+
+    def _stored_runs(self, recipe: Recipe) -> list[Run]:
+        return [Run(path.parent) for path in self._folder(recipe, self.outputs).glob("seed-*/config.json")]
+
+    # What all arms share.
+
+    def _settle_start(self, arms: list[Settings]) -> None:
+        """An arm that began at random would lose to a control that begins as an interpolator, whatever its idea."""
+        recipes = {
+            _network_of(recipe): recipe
+            for recipe in (self._recipe(arm) for arm in arms if arm.start == "interpolating")
+        }
+        unable = [recipe for recipe in recipes.values() if not interpolates(recipe)]
+        if unable:
+            self.starts_at_random = True
+            names = dict.fromkeys(recipe.label.replace(f" {recipe.loss}", "", 1) for recipe in unable)
+            self.notes.append(
+                f"Every arm starts from random weights, since {', '.join(names)} cannot begin as an interpolator. "
+                "Short runs then score lower, and favour what learns to copy its input soonest."
+            )
 
     def _choose_precision(self, arms: list[Settings]) -> str:
         """Runs that exist keep their precision, also on another machine, and new arms join them."""
         if not arms:
             return "auto"
-        best = best_precision(self.device) if self.device else cluster_precision(self.settings)
-
-        def started(precision: str) -> int:
-            self.auto_precision = precision
+        fastest = best_precision(self.device) if self.device else cluster_precision(self.settings)
+        stored = dict.fromkeys([fastest, *DTYPES], 0)
+        for precision in stored:
+            for version in (WEIGHTS_DRAWN_IN_TURN, TRAINING_VERSION):
+                stored[precision] += sum(len(self._stored_runs(self._recipe(arm, precision, version))) for arm in arms)
+        for precision in sorted(stored, key=stored.__getitem__, reverse=True):
             try:
-                return sum(len(list(self.job(arm, 0).recipe_folder.glob("seed-*/config.json"))) for arm in arms)
-            except SettingsError:  # Some arm cannot use it. Any other fault recurs when the jobs are made.
-                return -1
+                for arm in arms:
+                    self._check_precision(self._recipe(arm, precision), self._start(arm))
+            except SettingsError:
+                continue
+            return precision
+        return "float32"
 
-        return max([best, *DTYPES], key=started)
+    def _check_precision(self, recipe: Recipe, start: Start | None) -> None:
+        precision, device = recipe.budget.precision, self.device
+        if start and precision not in start.description.precisions:
+            raise SettingsError(f"{start.name} does not support {precision}. Set precision to float32.")
+        if precision == "float16" and recipe.budget.optimizer == "LBFGS":
+            raise SettingsError("LBFGS cannot use float16's loss scaling. Set precision to float32 or bf16.")
+        if recipe.has_own_network and device and precision != "float32":
+            trained = start.trained if start else None
+            self._once((precision, _network_of(recipe)), lambda: check_precision(recipe, trained, device))
+
+    def _choose_training_version(self, arms: list[Settings]) -> int:
+        """Stored runs whose weights were drawn in turn are resumed and reused, wherever the study stays as it was."""
+        recipes = [self._recipe(arm, self.auto_precision) for arm in arms]
+        if any(recipe.has_own_network for recipe in recipes):
+            return TRAINING_VERSION
+        earlier = [self._stored_runs(recipe.with_budget(training_version=WEIGHTS_DRAWN_IN_TURN)) for recipe in recipes]
+        is_unfinished = any(not run.is_over for runs in earlier for run in runs)
+        # Drawn in turn, weights pair only networks that have the same layers.
+        are_paired = len({digest([recipe.model, recipe.options]) for recipe in recipes}) == 1
+        if all(earlier) or is_unfinished:
+            if not are_paired:
+                self.notes.append(
+                    "An earlier release began these runs. Arms of different shapes share no starting weights."
+                )
+            return WEIGHTS_DRAWN_IN_TURN
+        if any(earlier) and are_paired and not all(map(self._stored_runs, recipes)):
+            return WEIGHTS_DRAWN_IN_TURN
+        return TRAINING_VERSION
+
+    # Checks.
+
+    def _check_hardware(self) -> None:
+        check_loggers(self.settings.loggers)
+        device, wanted = self.device, self.settings.devices
+        if device is None or device.type == "cpu" or wanted == 1:
+            return
+        present = torch.cuda.device_count() - (device.index or 0) if device.type == "cuda" else 1
+        if wanted > present:
+            raise SettingsError(f"devices is {wanted}, but only {present} can be used from {device} on.")
 
     def _check_arms_differ(self, study: Study) -> None:
         """A setting that has no effect would be reported as equivalent, as if it had been measured."""
         for arm, control in study.controls.items():
-            if control in study.arms and arm not in study.settings.loss:
-                ours, theirs = (self.job(study.arms[name], 0).recipe for name in (arm, control))
-                if ours == theirs:
-                    raise SettingsError(
-                        f"The arm {arm!r} would train exactly as {control} does: what it changes has no effect here."
-                    )
+            is_asked_for = arm in study.request.values_of("loss")  # `loss l1` shows what no difference looks like.
+            if control not in study.arms or is_asked_for:
+                continue
+            if self.job(study.arms[arm], 0).recipe == self.job(study.arms[control], 0).recipe:
+                raise SettingsError(
+                    f"The arm {arm!r} would train exactly as {control} does: what it changes has no effect here."
+                )

@@ -7,50 +7,86 @@ from functools import cached_property
 import pandas as pd
 
 from srcaps_lib.data.cache import ImageSet
+from srcaps_lib.data.names import some
 from srcaps_lib.experiments import stats
 from srcaps_lib.experiments.designs import BICUBIC
 from srcaps_lib.experiments.tuning import Tuning
 from srcaps_lib.metrics import METRICS, Metric, missing_reason
 from srcaps_lib.runs import Run
+from srcaps_lib.runs.scores import no_scores
 from srcaps_lib.training.job import Job
 from srcaps_lib.upscale.scoring import Method
 
 SCORE_COLUMNS = ["arm", "seed", "dataset", "image", "protocol", "metric", "value"]
 MEASURE = ["dataset", "protocol", "metric"]
 Measure = tuple[str, str, str]
-ArmScores = tuple[str, int | None, pd.DataFrame]  # An arm, a seed, and its scores.
+_NO_SEED = -1  # pandas would drop a column that is named by a missing value.
 
 
-@dataclass(frozen=True)
-class Failure:
+@dataclass(frozen=True, eq=False)
+class Draw:
+    """One network, or one folder of images, with its scores. An arm has one for each seed."""
+
     arm: str
-    seed: int
-    reason: str
+    seed: int | None  # Bicubic, a lone network and a folder of images have none.
+    scores: pd.DataFrame = field(default_factory=no_scores)
+    run: Run | None = None
+    method: Method | None = None  # For pictures.
+    failure: str | None = None  # Why it has no scores.
 
 
 @dataclass(eq=False)
 class Results:
-    scores: pd.DataFrame  # SCORE_COLUMNS. Bicubic, a lone network and a folder of images have no seed.
-    arms: list[str]
+    """A study, an analysis and an evaluation each gather their draws, and all the rest follows from those."""
+
+    draws: list[Draw]
     controls: dict[str, str]  # What each arm is compared with.
     primary: Measure  # The one that verdicts are about.
+    tests: tuple[ImageSet, ...]
     margin: float | None = None  # The metric's own, unless set.
     condition: str = ""
     has_verdicts: bool = True  # Of several conditions, only the last has.
     budget: str = ""
     jobs: dict[str, Job] = field(default_factory=dict)  # Each arm's recipe and data.
     tunings: dict[str, Tuning] = field(default_factory=dict)
-    runs: dict[str, list[Run]] = field(default_factory=dict)
     reused: set[Run] = field(default_factory=set)
-    methods: dict[str, Method] = field(default_factory=dict)  # For pictures: each arm's first seed.
-    tests: tuple[ImageSet, ...] = ()
-    failures: list[Failure] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     metrics: dict[str, Metric] = field(init=False)  # As they were registered at the time.
 
     def __post_init__(self) -> None:
         self.metrics = {name: replace(metric, label=metric.label or name) for name, metric in METRICS.items()}
         self.margin = self.margin or self.metric.margin
+
+    @cached_property
+    def arms(self) -> list[str]:
+        return list(dict.fromkeys(draw.arm for draw in self.draws))
+
+    @cached_property
+    def scores(self) -> pd.DataFrame:
+        tables = [draw.scores.assign(arm=draw.arm, seed=draw.seed)[SCORE_COLUMNS] for draw in self.draws]
+        return pd.concat(tables, ignore_index=True).astype({"seed": "Int64", "value": float}).infer_objects()
+
+    @cached_property
+    def runs(self) -> dict[str, list[Run]]:
+        """By arm. An arm that was to be trained is there although none of its runs is."""
+        runs: dict[str, list[Run]] = {arm: [] for arm in self.jobs}
+        for draw in self.draws:
+            if draw.run:
+                runs.setdefault(draw.arm, []).append(draw.run)
+        return runs
+
+    @cached_property
+    def methods(self) -> dict[str, Method]:
+        """Each arm's first."""
+        methods: dict[str, Method] = {}
+        for draw in self.draws:
+            if draw.method:
+                methods.setdefault(draw.arm, draw.method)
+        return methods
+
+    @cached_property
+    def failures(self) -> list[Draw]:
+        return [draw for draw in self.draws if draw.failure]
 
     @property
     def metric(self) -> Metric:
@@ -59,7 +95,7 @@ class Results:
     @cached_property
     def _by_seed(self) -> dict[tuple[str, ...], pd.DataFrame]:
         """Per arm and measure, a table of images by seeds."""
-        scores = self.scores.assign(seed=self.scores.seed.astype(float).fillna(-1))
+        scores = self.scores.assign(seed=self.scores.seed.astype(float).fillna(_NO_SEED))
         wide = scores.pivot(index=["arm", *MEASURE, "image"], columns="seed", values="value")
         seeds = scores.groupby("arm").seed.unique()
         groups = wide.groupby(level=["arm", *MEASURE])
@@ -73,10 +109,10 @@ class Results:
         control = self.controls[arm]
         ours, theirs = self.image_scores(arm, measure), self.image_scores(control, measure)
         if control == BICUBIC and len(theirs.columns):  # Bicubic is the same for every seed.
-            return ours.sub(theirs[-1], axis=0).mean()
+            return ours.sub(theirs[_NO_SEED], axis=0).mean()
         if arm == BICUBIC and len(ours.columns):
-            return theirs.rsub(ours[-1], axis=0).mean()
-        if -1 in ours.columns or -1 in theirs.columns:
+            return theirs.rsub(ours[_NO_SEED], axis=0).mean()
+        if _NO_SEED in ours.columns or _NO_SEED in theirs.columns:
             # One network's luck in training is unknown, however many seeds the other side has.
             return pd.Series([(ours.mean(axis=1) - theirs.mean(axis=1)).mean()])
         return (ours - theirs)[ours.columns.intersection(theirs.columns)].mean()
@@ -119,7 +155,7 @@ class Results:
         return {
             "arm": arm,
             **dict(zip(MEASURE, measure, strict=True)),
-            "seeds": int((means.index >= 0).sum()),
+            "seeds": int((means.index != _NO_SEED).sum()),
             "mean": level.mean,
             "mean_low": level.mean - level.radius(),
             "mean_high": level.mean + level.radius(),
@@ -134,8 +170,12 @@ class Results:
     @property
     def effects(self) -> pd.DataFrame:
         """The summary's rows of the primary measure, for the arms that have a control."""
-        rows = self.summary[: len(self.arms)]
-        return rows[rows.control != ""]
+        return self.primary_rows[self.primary_rows.control != ""]
+
+    @property
+    def primary_rows(self) -> pd.DataFrame:
+        """The summary begins with one row of the primary measure for each arm."""
+        return self.summary[: len(self.arms)]
 
     @cached_property
     def history(self) -> pd.DataFrame:
@@ -143,7 +183,7 @@ class Results:
             run.history.assign(arm=arm, seed=run.config.seed)
             for arm, runs in self.runs.items()
             for run in runs
-            if run.is_done or run.divergence
+            if run.is_over
         ]
         return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
 
@@ -152,7 +192,7 @@ class Results:
         missing = self.scores[self.scores.value.isna()].groupby(["dataset", "metric"]).image.unique()
         return [
             f"{self.metrics[metric].label} is missing for {len(images)} of {dataset}'s images "
-            f"({', '.join(images[:3])}{', ...' * (len(images) > 3)}): {missing_reason(metric)}. Means leave them out."
+            f"({some(list(images), 3)}): {missing_reason(metric)}. Means leave them out."
             for (dataset, metric), images in missing.items()
         ]
 
@@ -161,8 +201,3 @@ def trend_of(arm: str, conditions: list[Results]) -> str:
     first, last = conditions[0], conditions[-1]
     change = stats.estimate((last.differences(arm) - first.differences(arm)).tolist())
     return stats.trend([each.effect(arm) for each in conditions], change, last.margin, len(last.controls))
-
-
-def gather_scores(tables: list[ArmScores]) -> pd.DataFrame:
-    labelled = [table.assign(arm=arm, seed=seed)[SCORE_COLUMNS] for arm, seed, table in tables]
-    return pd.concat(labelled, ignore_index=True).astype({"seed": "Int64", "value": float}).infer_objects()

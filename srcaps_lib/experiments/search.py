@@ -6,7 +6,7 @@ import shutil
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import count, product
+from itertools import product
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -19,9 +19,9 @@ from srcaps_lib import runs
 from srcaps_lib.base import files, workbook
 from srcaps_lib.base.errors import SettingsError, TrainingError
 from srcaps_lib.base.progress import Progress
-from srcaps_lib.config import Settings, load_settings
-from srcaps_lib.config.parts import MODEL_OPTIONS, PARAMETERS
-from srcaps_lib.experiments.designs import CONTROL, Study, design
+from srcaps_lib.config import Request, Role, Settings, has_role
+from srcaps_lib.config.kinds import CONTROL
+from srcaps_lib.experiments.designs import Study, design
 from srcaps_lib.experiments.planning import Planner
 from srcaps_lib.experiments.space import extremes, read_space
 from srcaps_lib.experiments.tuning import check_validation
@@ -30,16 +30,21 @@ from srcaps_lib.runs import TRIAL_SEED, behaviour
 from srcaps_lib.training import cluster
 from srcaps_lib.training.job import Job
 from srcaps_lib.training.loop import train
-from srcaps_lib.training.shipping import pack, unpack
+from srcaps_lib.training.pickling import check_arrived_whole, pack, unpack
 
 WINNER = "winner"
+_CODE_CHOICES = ("loss", "variant", "augmentation")
 
 
 @dataclass(frozen=True)
 class Search:
-    settings: Settings
+    request: Request
     space: dict[str, Any]
     planner: Planner
+
+    @property
+    def settings(self) -> Settings:
+        return self.request.settings
 
     @property
     def objective(self) -> MetricKey:
@@ -48,14 +53,14 @@ class Search:
     @cached_property
     def folder(self) -> Path:
         """Changes with whatever would change the trials, the code of each choice included."""
-        choices = [{name: value} for name in ("loss", "variant") for value in self.space.get(name, ())]
+        choices = [{name: value} for name in _CODE_CHOICES for value in self.space.get(name, ())]
         jobs = [self.planner.job(self.settings.changed(**choice), TRIAL_SEED) for choice in ({}, *choices)]
         validation = jobs[0].data.validation.fingerprint, self.settings.validations
         name = files.digest([[job.recipe.folder_name for job in jobs], self.space, self.objective, validation])
         code = {f"{n} {key}": found for n, job in enumerate(jobs) for key, found in job.behaviour.items()}
         code |= behaviour.of_metric(self.objective)
-        for number in count(1):
-            folder = self.planner.outputs / "searches" / (name + f"-{number}" * (number > 1))
+        for candidate in files.numbered(name):
+            folder = self.planner.outputs / "searches" / candidate
             if not (folder / "code.json").exists():
                 files.write_json(folder / "code.json", code)
             if behaviour.agree(code, files.read_json(folder / "code.json")):
@@ -87,40 +92,39 @@ class Trials:
 
     def winner_file(self) -> str:
         """YAML for `papermill notebooks/train.ipynb -f`."""
-        settings = self.search.settings.changed(**self.values[self.winner])
-        preset, left_out = (
-            load_settings(preset=settings.preset).parameters,
-            ("output_dir", "name", "notebook", "workers"),
+        request = self.search.request.changed(**self.values[self.winner])
+        if self.search.planner.starts_at_random:
+            request = request.changed(start="random")
+        parameters = request.for_another_workbook("train")
+        for name in ("output_dir", "name"):
+            parameters.pop(name, None)
+        # A file that comes with a report must never run code.
+        reminder = (
+            "# It needs the author's own code: name those files with -p code.\n" if parameters.pop("code", ()) else ""
         )
-        kept = {
-            name: value[0] if isinstance(value, tuple) and len(value) == 1 else value
-            for name, value in settings.parameters.items()
-            if name in (*PARAMETERS["train"], *settings.own_options)
-            and name not in left_out
-            and value != preset.get(name)
-        }
-        return yaml.safe_dump({"preset": settings.preset} | kept, sort_keys=False)
+        return reminder + yaml.safe_dump(parameters, sort_keys=False)
 
     @property
     def confirmation(self) -> Study:
         """The winner against the settings that the search began from, on fresh seeds and the test images."""
         settings = self.search.settings
         arms = {CONTROL: settings, WINNER: settings.changed(**self.values[self.winner])}
-        return Study(settings, arms, {WINNER: CONTROL}, tuple(range(settings.seeds)))
+        return Study(self.search.request, arms, {WINNER: CONTROL}, tuple(range(settings.seeds)))
 
 
-def plan_search(settings: Settings) -> Search:
+def plan_search(request: Request) -> Search:
     cluster.require_ray()
     # Tune runs each trial in a folder of its own.
-    if settings.fine_tunes and settings.start not in workbook.SHIPPED_MODELS:
-        settings = settings.changed(start=workbook.resolve(settings.start))
-    space, study = read_space(settings), design("search", settings)
-    search = Search(settings, space, Planner([study]))
+    if request.settings.fine_tunes and request.settings.start not in workbook.SHIPPED_MODELS:
+        request = request.changed(start=workbook.resolve(request.settings.start))
+    settings, space = request.settings, read_space(request.settings)
+    later_arms = [settings.changed(**{name: value}) for name in _CODE_CHOICES for value in space.get(name, ())]
+    search = Search(request, space, Planner([design("search", request)], later_arms))
     check_validation(search.planner.job(settings, TRIAL_SEED), search.objective)
     # Every choice is tried alone, and every size with every variant, since variants need certain sizes.
     variants = [{"variant": variant} for variant in space.get("variant", ())] or [{}]
     for name, values in space.items():
-        for value, variant in product(extremes(name, values), variants if name in MODEL_OPTIONS else [{}]):
+        for value, variant in product(extremes(name, values), variants if has_role(name, Role.MODEL_OPTION) else [{}]):
             choice = {name: value} | variant
             try:
                 search.planner.job(settings.changed(**choice), TRIAL_SEED)
@@ -134,7 +138,9 @@ def _trial(values: dict[str, Any], packed: bytes, resources: dict[str, float]) -
     from ray import tune
 
     torch.set_num_threads(int(resources["cpu"]))
-    job, reported = replace(unpack(packed).job(values), gpu_share=resources["gpu"] or 1), 0
+    job = replace(unpack(packed).job(values), gpu_share=resources["gpu"] or 1)
+    check_arrived_whole(job)
+    reported = 0
 
     def report(step: int, history: list[dict[str, Any]]) -> None:
         nonlocal reported
@@ -145,7 +151,7 @@ def _trial(values: dict[str, Any], packed: bytes, resources: dict[str, float]) -
 
     with runs.locked(job.run.folder):
         report(0, job.run.history.to_dict("records"))
-        if not (job.run.is_done or job.run.divergence):
+        if not job.run.is_over:
             with suppress(TrainingError):
                 train(job, report)
     if not reported:
@@ -194,7 +200,7 @@ def _tune(search: Search) -> dict[str, Any]:
 
         shutil.rmtree(search.folder / "tune", ignore_errors=True)  # The trials' own runs are what resumes.
         trainable = tune.with_parameters(_trial, packed=pack(search), resources=resources)
-        first_rung = -(-settings.steps // settings.validations)
+        first_rung = math.ceil(settings.steps / settings.validations)
         grid = tune.Tuner(
             tune.with_resources(trainable, resources),
             param_space={name: domain(values) for name, values in search.space.items()},

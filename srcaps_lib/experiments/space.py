@@ -5,38 +5,42 @@ from typing import Any
 
 from srcaps_lib.base import workbook
 from srcaps_lib.base.errors import SettingsError, choose
-from srcaps_lib.config import Settings, load_settings
-from srcaps_lib.config.parts import MODEL_OPTIONS
-from srcaps_lib.config.values import read_params
+from srcaps_lib.config import Role, Settings, has_role, names_with
+from srcaps_lib.config.keywords import all_keywords
+from srcaps_lib.config.presets import from_preset
+from srcaps_lib.config.reading import parsed, read_params
 from srcaps_lib.models import model_options
-from srcaps_lib.runs.recipe import DEFAULT_MODEL
 
-SEARCHABLE = (*MODEL_OPTIONS, "learning_rate", "loss_learning_rate", "loss", "variant", "optimizer", "schedule")
 RANGES = ("uniform", "log_uniform")
 _FILES_BY_SIZE = {"tiny": "smoke", "small": "quick", "paper": "paper"}
 
 
 def read_space(settings: Settings) -> dict[str, Any]:
     """`settings.space`, or the one in params/search/ for this size, with every choice and bound checked."""
-    space = settings.space
-    if space is None:
-        name = f"params/search/{_FILES_BY_SIZE[settings.size]}.yaml"
-        path = workbook.resolve(name) if workbook.resolve(name).exists() else workbook.TEMPLATE / name
-        # What the user has set stays as it is, and not every model has every option.
-        preset, options = load_settings(preset=settings.preset), model_options((*settings.model, DEFAULT_MODEL)[0])
-        space = {
-            name: values
-            for name, values in (settings.changed(space=read_params(path).get("space")).space or {}).items()
-            if getattr(settings, name, None) == getattr(preset, name, None)
-            and ((name in options and not settings.fine_tunes) or name not in MODEL_OPTIONS)
-        }
+    space = _usual_space(settings) if settings.space is None else settings.space
     if not space:
         raise SettingsError("The search space is empty. See params/search/quick.yaml for its form.")
-    checked = {choose("searchable setting", name, SEARCHABLE): values for name, values in space.items()}
+    searchable = dict.fromkeys([*names_with(Role.SEARCHABLE), *all_keywords()])
+    checked = {choose("searchable setting", name, searchable): values for name, values in space.items()}
     for name, values in checked.items():
         for value in extremes(name, values):
             settings.changed(**{name: value})
     return checked
+
+
+def _usual_space(settings: Settings) -> dict[str, Any]:
+    file = f"params/search/{_FILES_BY_SIZE[settings.size]}.yaml"
+    path = workbook.resolve(file) if workbook.resolve(file).exists() else workbook.TEMPLATE / file
+    space = parsed(read_params(path).get("space") or {})
+    preset = from_preset(settings.preset, *names_with(Role.SEARCHABLE))
+    options = {} if settings.fine_tunes else model_options(settings.model)
+    kept = {}
+    for name, values in space.items():
+        is_set_by_user = settings.given.get(name) != preset.given.get(name)
+        is_lacking = has_role(name, Role.MODEL_OPTION) and name not in options
+        if not (is_set_by_user or is_lacking):
+            kept[name] = values
+    return kept
 
 
 def extremes(name: str, values: Any) -> list[Any]:

@@ -56,9 +56,8 @@ def estimate(values: Sequence[float]) -> Estimate:
     sample, count = np.asarray(values, float), len(values)
     if not count or not np.isfinite(sample).all():
         return Estimate(math.inf if count and np.isposinf(sample).all() else math.nan)
-    return Estimate(
-        float(sample.mean()), float(sample.std(ddof=1)) / math.sqrt(count) if count > 1 else math.nan, count
-    )
+    error = float(sample.std(ddof=1)) / math.sqrt(count) if count > 1 else math.nan
+    return Estimate(float(sample.mean()), error, count)
 
 
 def holm(p_values: Sequence[float], gates: Sequence[float] | None = None) -> list[float]:

@@ -4,29 +4,68 @@ from collections.abc import Callable
 from functools import partial
 from itertools import count
 
-import pandas as pd
-
 from srcaps_lib import runs
 from srcaps_lib.config import Settings
 from srcaps_lib.data.cache import ImageSet
 from srcaps_lib.experiments.caveats import caveats
 from srcaps_lib.experiments.designs import BICUBIC, Study, setting_label
 from srcaps_lib.experiments.planning import Planner
-from srcaps_lib.experiments.results import ArmScores, Failure, Results, gather_scores
+from srcaps_lib.experiments.results import Draw, Results
 from srcaps_lib.experiments.tuning import Tuning, next_trials, tunings_of
 from srcaps_lib.models.layers import Bicubic
+from srcaps_lib.runs.finding import bicubic_folder, first_config, why_not_reused
 from srcaps_lib.runs.scores import Metrics
-from srcaps_lib.runs.shelf import bicubic_folder
 from srcaps_lib.training.completion import Outcome
 from srcaps_lib.training.job import Job
 from srcaps_lib.training.workers import open_workers
 from srcaps_lib.upscale.scoring import network_method, stored_scores
 
 Tunings = dict[str, Tuning]
+Finished = dict[str, tuple[Job, Outcome]]  # By label.
 
 
 def _label(study: Study, arm: str, which: str) -> str:
     return ", ".join(filter(None, (study.condition, arm, which)))
+
+
+def run_studies(studies: list[Study], planner: Planner) -> list[Results]:
+    """One Results for each. Verdicts are about the last."""
+    plans = [(study, tunings_of(study, planner)) for study in studies]
+    rounds = count(1)
+    announce_plan(studies, planner)
+    with open_workers(planner.settings, planner.capacity) as workers:
+
+        def complete(jobs: dict[str, Job]) -> dict[str, Outcome]:
+            planner.check_memory(list(jobs.values()))
+            return workers.complete(jobs)
+
+        def try_out(trials: dict[str, Job]) -> dict[str, Outcome]:
+            print(f"Tuning, round {next(rounds)}: {len(trials)} trials. Times are for this round alone.", flush=True)
+            return complete(trials)
+
+        was_tuned = tune(plans, try_out)
+        jobs: dict[str, Job] = {}
+        for study, tunings in plans:
+            jobs |= jobs_of(study, planner, tunings)
+        if was_tuned:
+            print(f"Tuning is done. Comparing the arms: {len(jobs)} runs.", flush=True)
+        reused = {job.run for job in jobs.values() if job.run.is_done}
+        outcomes = complete(jobs)
+    finished = {label: (job, outcomes[label]) for label, job in jobs.items()}
+    return [_results(study, tunings, planner, finished, reused, study is studies[-1]) for study, tunings in plans]
+
+
+def announce_plan(studies: list[Study], planner: Planner) -> None:
+    """What the planner settled, and why an arm that looks as before is trained again."""
+    for note in planner.notes:
+        print(note, flush=True)
+    for study in studies:
+        for arm, settings in study.arms.items():
+            job = planner.job(settings, 0)
+            if first_config(job.recipe_folder):
+                continue
+            if reason := why_not_reused(planner.outputs, job.recipe, job.code):
+                print(f"{_label(study, arm, '')} is trained again: {reason}.", flush=True)
 
 
 def tune(
@@ -34,19 +73,25 @@ def tune(
 ) -> dict[str, Job]:
     """Round by round, all conditions together, until done or `complete` gives None. Returns the trials."""
     jobs: dict[str, Job] = {}
-    while trials := {
-        _label(study, arm, "trial of " + setting_label(tuning.name, tuning.value(place))): (tuning, place)
-        for study, tunings in plans
-        for arm, place in next_trials(tunings)
-        for tuning in [tunings[arm]]
-    }:
+    while trials := _next_round(plans):
         batch = {label: tuning.job(place) for label, (tuning, place) in trials.items()}
         jobs |= batch
-        if (outcomes := complete(batch)) is None:
+        outcomes = complete(batch)
+        if outcomes is None:
             break
         for label, (tuning, place) in trials.items():
             tuning.record(place, outcomes[label])
     return jobs
+
+
+def _next_round(plans: list[tuple[Study, Tunings]]) -> dict[str, tuple[Tuning, float]]:
+    trials = {}
+    for study, tunings in plans:
+        for arm, place in next_trials(tunings):
+            tuning = tunings[arm]
+            label = _label(study, arm, "trial of " + setting_label(tuning.name, tuning.value(place)))
+            trials[label] = tuning, place
+    return trials
 
 
 def jobs_of(study: Study, planner: Planner, tunings: Tunings | None = None) -> dict[str, Job]:
@@ -61,81 +106,65 @@ def jobs_of(study: Study, planner: Planner, tunings: Tunings | None = None) -> d
     }
 
 
-def run_studies(studies: list[Study], planner: Planner) -> list[Results]:
-    """One Results for each. Verdicts are about the last."""
-    plans, rounds = [(study, tunings_of(study, planner)) for study in studies], count(1)
-    with open_workers(planner.settings, planner.capacity) as workers:
-
-        def complete(jobs: dict[str, Job]) -> dict[str, Outcome]:
-            planner.check_memory(list(jobs.values()))
-            return workers.complete(jobs)
-
-        def try_out(trials: dict[str, Job]) -> dict[str, Outcome]:
-            print(f"Tuning, round {next(rounds)}: {len(trials)} trials. Times are for this round alone.", flush=True)
-            return complete(trials)
-
-        was_tuned = tune(plans, try_out)
-        jobs = {label: job for study, tunings in plans for label, job in jobs_of(study, planner, tunings).items()}
-        if was_tuned:
-            print(f"Tuning is done. Comparing the arms: {len(jobs)} runs.", flush=True)
-        reused = {job.run for job in jobs.values() if job.run.is_done}
-        outcomes = complete(jobs)
-    finished = {label: (job, outcomes[label]) for label, job in jobs.items()}
-    return [_collect(study, tunings, planner, finished, reused, study is studies[-1]) for study, tunings in plans]
-
-
-def bicubic_scores(settings: Settings, tests: tuple[ImageSet, ...], metrics: Metrics) -> pd.DataFrame:
+def _bicubic(settings: Settings, tests: tuple[ImageSet, ...], metrics: Metrics) -> Draw:
     folder = bicubic_folder(settings.outputs)
     with runs.locked(folder):
-        return stored_scores(folder, partial(Bicubic, settings.scale), tests, metrics)
+        scores = stored_scores(folder, partial(Bicubic, settings.scale), tests, metrics)
+    return Draw(BICUBIC, None, scores, method=network_method(Bicubic(settings.scale)))
 
 
-def _collect(
-    study: Study,
-    tunings: Tunings,
-    planner: Planner,
-    finished: dict[str, tuple[Job, Outcome]],
-    reused: set[runs.Run],
-    is_primary: bool,
+def _draws_of(arm: str, study: Study, planner: Planner, finished: Finished) -> list[Draw]:
+    draws: list[Draw] = []
+    for seed in study.seeds:
+        job, outcome = finished[_label(study, arm, f"seed {seed}")]
+        if isinstance(outcome, str):
+            has_curves = job.run.divergence and job.run.is_started
+            draws.append(Draw(arm, seed, run=job.run if has_curves else None, failure=outcome))
+        elif any(draw.method for draw in draws):
+            draws.append(Draw(arm, seed, outcome, job.run))
+        else:  # Loaded now, so that pictures show this code although it is edited later.
+            method = network_method(job.run.load_model().to(planner.device or "cpu"))
+            draws.append(Draw(arm, seed, outcome, job.run, method))
+    return draws
+
+
+def _budget_in_words(job: Job) -> str:
+    budget = job.recipe.budget
+    if job.start:
+        network = f"fine-tuned from {job.start.name}"
+    else:
+        network = f"{job.settings.size} size, {budget.start} start"
+    data = job.data.train.name
+    if budget.degradation != "none":
+        data += f" under {budget.degradation}"
+    return f"{budget}, {network}, trained by {budget.optimizer} on {data} in {budget.precision}"
+
+
+def _results(
+    study: Study, tunings: Tunings, planner: Planner, finished: Finished, reused: set[runs.Run], is_primary: bool
 ) -> Results:
     settings = study.settings
     jobs = {arm: planner.job(tunings[arm].chosen if arm in tunings else own, 0) for arm, own in study.arms.items()}
     first = next(iter(jobs.values()))
-    tests, budget = first.data.tests, first.recipe.budget
-    tables: list[ArmScores] = [(BICUBIC, None, bicubic_scores(settings, tests, planner.metrics))]
-    methods, failures = {BICUBIC: network_method(Bicubic(settings.scale))}, []
-    shown: dict[str, list[runs.Run]] = {arm: [] for arm in study.arms}
+    tests = first.data.tests
+    draws = [_bicubic(settings, tests, planner.metrics)]
     for arm in study.arms:
-        if arm in tunings and (problem := tunings[arm].problem):
-            failures.append(Failure(arm, runs.TRIAL_SEED, problem))
-            continue
-        for job, outcome in (finished[_label(study, arm, f"seed {seed}")] for seed in study.seeds):
-            if isinstance(outcome, str):
-                failures.append(Failure(arm, job.seed, outcome))
-                shown[arm] += [job.run] * bool(job.run.divergence and job.run.is_started)
-                continue
-            shown[arm].append(job.run)
-            tables.append((arm, job.seed, outcome))
-            if arm not in methods:  # Loaded now, so that pictures show this code although it is edited later.
-                methods[arm] = network_method(job.run.load_model().to(planner.device or "cpu"))
-    network = f"fine-tuned from {first.start.name}" if first.start else f"{first.settings.size} size"
-    data = first.data.train.name + f" under {budget.degradation}" * (budget.degradation != "none")
+        if arm in tunings and tunings[arm].problem:
+            draws.append(Draw(arm, runs.TRIAL_SEED, failure=tunings[arm].problem))
+        else:
+            draws += _draws_of(arm, study, planner, finished)
     results = Results(
-        scores=gather_scores(tables),
-        arms=[BICUBIC, *study.arms],
-        controls=study.controls,
+        draws,
+        study.controls,
         primary=(tests[0].name, *settings.primary),
+        tests=tests,
         margin=settings.margin,
         condition=study.condition,
         has_verdicts=is_primary,
-        budget=f"{budget}, {network}, trained by {budget.optimizer} on {data} in {budget.precision}",
+        budget=_budget_in_words(first),
         jobs=jobs,
         tunings=tunings,
-        runs=shown,
         reused=reused,
-        methods=methods,
-        tests=tests,
-        failures=failures,
     )
-    results.notes = caveats(results)
+    results.notes = [*planner.notes, *caveats(results)]
     return results

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 
 from srcaps_lib.base.errors import SettingsError
 from srcaps_lib.config import Settings
+from srcaps_lib.config.settings import optimizer_option
 from srcaps_lib.data.cache import refuse
-from srcaps_lib.experiments.designs import Study, choose_setting, setting_label, value_of
+from srcaps_lib.experiments.designs import Study, choose_setting, setting_label
 from srcaps_lib.experiments.planning import Planner
 from srcaps_lib.metrics import METRICS, MetricKey, fits, missing_reason
 from srcaps_lib.runs import TRIAL_SEED
@@ -58,8 +59,10 @@ class Tuning:
         )
 
     def _merit(self, place: float) -> float:
-        score = self.scores[place] * (1 if METRICS[self.settings.primary[1]].higher_is_better else -1)
-        return -math.inf if math.isnan(score) else score
+        score = self.scores[place]
+        if math.isnan(score):
+            return -math.inf
+        return score if METRICS[self.settings.primary[1]].higher_is_better else -score
 
     @property
     def best(self) -> float:
@@ -76,15 +79,22 @@ class Tuning:
         """Those whose values are allowed, and not tried yet."""
         found: dict[float, float] = {}
         for place in places:
-            with suppress(SettingsError):
-                if (value := self.value(place)) > 0 and value not in self.curve and self.job(place):
+            value = self.value(place)
+            if value > 0 and value not in self.curve:
+                with suppress(SettingsError):
+                    self.job(place)  # Raises for a value that is not allowed.
                     found.setdefault(value, place)
         return list(found.values())
 
     @property
     def wider(self) -> list[float]:
         """The next place outward, while the best lies at an edge."""
-        return self._new(*(self.best + step for step, edge in ((-1, min), (1, max)) if self.best == edge(self.scores)))
+        outward = []
+        if self.best == min(self.scores):
+            outward.append(self.best - 1)
+        if self.best == max(self.scores):
+            outward.append(self.best + 1)
+        return self._new(*outward)
 
     @property
     def finer(self) -> list[float]:
@@ -98,12 +108,17 @@ class Tuning:
     def is_settled(self) -> bool:
         if self.failure or len(self.scores) >= MOST_TRIALS:
             return True
-        return bool(self.scores) and not self.wider and (any(place % 1 for place in self.scores) or not self.finer)
+        if not self.scores or self.wider:
+            return False
+        has_tried_halfway = any(place % 1 for place in self.scores)
+        return has_tried_halfway or not self.finer
 
     def next_places(self) -> list[float]:
         if self.failure:
             return []
-        return [*self.wider, *self.finer][:1] if self.scores else self._new(0, -1, 1)
+        if not self.scores:
+            return self._new(0, -1, 1)
+        return (self.wider or self.finer)[:1]
 
     def record(self, place: float, outcome: Outcome) -> None:
         self.scores[place] = math.nan if isinstance(outcome, str) else float(outcome.value.mean())
@@ -126,17 +141,18 @@ def tunings_of(study: Study, planner: Planner) -> dict[str, Tuning]:
     if study.settings.tune is None:
         return {}
     name = choose_setting("setting to tune:", study.settings.tune)
-    if name in study.settings.lists or study.condition.startswith(f"{name}="):
+    if name in study.request.lists or study.condition.startswith(f"{name}="):
         raise SettingsError(f"{name} cannot be tuned while it makes arms or conditions.")
     if TRIAL_SEED in study.seeds:
         raise SettingsError(f"Seed {TRIAL_SEED} is the one that tunes. Choose another.")
     found = {}
     for arm, settings in study.arms.items():
         job = planner.job(settings, TRIAL_SEED)
-        centre = job.recipe.choices.get(name, value_of(settings, name) if "." in name else None)
+        centre = settings.value_of(name) if optimizer_option(name) else job.recipe.value_of(name)
         if isinstance(centre, int | float) and not isinstance(centre, bool) and centre > 0:
             check_validation(job, settings.primary)
             found[arm] = Tuning(planner, settings, name, centre)
+            found[arm].job(0)  # Later trials are just left out if they cannot run.
     if not found:
         raise SettingsError(f"tune needs a positive number to start from, and no arm has one for {name}. Set it.")
     return found

@@ -1,84 +1,30 @@
 """Read, write and resize images. A tensor image is float RGB (3, H, W) in [0, 1]."""
 
-import os
-from pathlib import Path
-from typing import Any
-
-import cv2
-import numpy as np
-import torch
-from numpy.typing import NDArray
-from torch import Tensor
-from torch.nn import functional
-
-from srcaps_lib.base.errors import DataError
-from srcaps_lib.base.files import write_file
 from srcaps_lib.images.decoding import Photo, read_photo
+from srcaps_lib.images.resizing import bicubic, crop_to_multiple, downscale, quantize, resize
+from srcaps_lib.images.tensors import (
+    IMAGE_SUFFIXES,
+    encode,
+    on_background,
+    read_image,
+    to_pixels,
+    to_tensor,
+    write_image,
+)
 
-IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp")
-_PAGE_GREY = 240 / 255
-
-
-def to_tensor(pixels: NDArray[Any]) -> Tensor:
-    """Integer pixels (H, W, C) to floats (C, H, W) in [0, 1]."""
-    return torch.from_numpy(pixels.astype(np.float32, order="C")).div_(np.iinfo(pixels.dtype).max).permute(2, 0, 1)
-
-
-def to_pixels(image: Tensor, dtype: Any = np.uint8) -> NDArray[Any]:
-    """Floats (C, H, W) to clamped and rounded integer pixels (H, W, C)."""
-    channels, height, width = image.shape
-    pixels = np.empty((height, width, channels), dtype)
-    for top in range(0, height, 256):  # By rows, so that a huge image needs no second copy in floats.
-        rows = image[:, top : top + 256].detach().float().cpu()
-        if rows.isnan().any():
-            raise DataError("The image has pixels that are not numbers (NaN).")
-        pixels[top : top + 256] = rows.clamp(0, 1).mul_(np.iinfo(dtype).max).round_().permute(1, 2, 0).numpy()
-    return pixels
-
-
-def read_image(path: str | os.PathLike[str]) -> Tensor:
-    """Any supported file as upright RGB (3, H, W) in [0, 1]. Alpha is dropped."""
-    return to_tensor(read_photo(path).rgb).contiguous()
-
-
-def on_background(photo: Photo) -> Tensor:
-    """RGB (3, H, W) as it looks on a light grey page."""
-    image = to_tensor(photo.rgb).contiguous()
-    return _PAGE_GREY + (image - _PAGE_GREY) * to_tensor(photo.pixels[..., -1:]) if photo.has_alpha else image
-
-
-def write_image(path: str | os.PathLike[str], image: Tensor) -> None:
-    """Save (3, H, W) with 8 bits, clamped and rounded, in the format that the path's ending names."""
-    suffix = Path(path).suffix.lower()
-    if suffix not in IMAGE_SUFFIXES:
-        raise DataError(f"{path} must end in one of {', '.join(IMAGE_SUFFIXES)}.")
-    write_file(Path(path), encode(image, suffix))
-
-
-def encode(image: Tensor, suffix: str = ".png") -> bytes:
-    return cv2.imencode(suffix, to_pixels(image)[..., ::-1])[1].tobytes()
-
-
-def quantize(image: Tensor) -> Tensor:
-    """The values that an 8-bit file of this image would hold."""
-    return image.clamp(0, 1).mul(255).round().div(255)
-
-
-def resize(image: Tensor, height: int, width: int) -> Tensor:
-    """Antialiased bicubic resizing of (C, H, W) or (N, C, H, W), not clamped."""
-    batch = image if image.ndim == 4 else image[None]
-    resized = functional.interpolate(batch, (height, width), mode="bicubic", antialias=True)
-    return resized if image.ndim == 4 else resized[0]
-
-
-def bicubic(image: Tensor, scale: int) -> Tensor:
-    return resize(image, image.shape[-2] * scale, image.shape[-1] * scale)
-
-
-def crop_to_multiple(image: Tensor, scale: int) -> Tensor:
-    return image[..., : image.shape[-2] // scale * scale, : image.shape[-1] // scale * scale]
-
-
-def downscale(image: Tensor, scale: int) -> Tensor:
-    """The 8-bit low-resolution version of an image, as the benchmarks make it."""
-    return quantize(resize(crop_to_multiple(image, scale), image.shape[-2] // scale, image.shape[-1] // scale))
+__all__ = [
+    "IMAGE_SUFFIXES",
+    "Photo",
+    "bicubic",
+    "crop_to_multiple",
+    "downscale",
+    "encode",
+    "on_background",
+    "quantize",
+    "read_image",
+    "read_photo",
+    "resize",
+    "to_pixels",
+    "to_tensor",
+    "write_image",
+]

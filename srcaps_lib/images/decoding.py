@@ -109,11 +109,12 @@ def _read_with_pillow(path: Path) -> Photo:
             pixels, profile = np.asarray(converted), None
         else:
             colour = "L" if file.mode in ("1", "L", "LA") else "RGB"
-            pixels = np.asarray(file.convert(colour + "A" * file.has_transparency_data))
+            pixels = np.asarray(file.convert(f"{colour}A" if file.has_transparency_data else colour))
         kept = {name: chunks[name] for name in _COLOUR_CHUNKS if name in chunks}
         if not profile and (codes := file.info.get("nclx_profile")):  # HEIC's form of cICP.
             kept[b"cICP"] = bytes([codes["color_primaries"], codes["transfer_characteristics"], 0, 1])
-        notes = (_MORE_PAGES,) * (file.format != "MPO" and getattr(file, "is_animated", False))
+        has_more_frames = file.format != "MPO" and getattr(file, "is_animated", False)
+        notes = (_MORE_PAGES,) if has_more_frames else ()
         photo = Photo(np.atleast_3d(pixels), profile, kept, tuple(map(float, file.info.get("dpi", ()))), notes)
         # Pillow turns a TIFF upright as it loads, and then drops the tag.
         return _upright(photo, file.getexif().get(ExifTags.Base.Orientation))
@@ -138,14 +139,19 @@ def _read_tiff(path: Path) -> Photo:
             )
         orientation = page.tags.valueof("Orientation")
         if page.dtype == np.uint16 and page.photometric in (0, 1, 2):
-            pixels = _deep_pixels(page, colours)[..., : colours + (not unnamed)]
+            bands = colours if unnamed else colours + 1
+            pixels = _deep_pixels(page, colours)[..., :bands]
             photo = _upright(Photo(pixels, page.tags.valueof("InterColorProfile")), orientation)
         else:
             photo = _read_with_pillow(path)
         has_dpi = "XResolution" in page.tags and page.resolutionunit != tifffile.RESUNIT.NONE
         dpi = page.get_resolution(tifffile.RESUNIT.INCH) if has_dpi else ()
-        notes = (_MORE_PAGES,) * (len(tiff.pages) > 1) + ("A band besides its colours was left out.",) * unnamed
-        return replace(photo, dpi=dpi[::-1] if orientation in (5, 6, 7, 8) else dpi, notes=notes)
+        notes = []
+        if len(tiff.pages) > 1:
+            notes.append(_MORE_PAGES)
+        if unnamed:
+            notes.append("A band besides its colours was left out.")
+        return replace(photo, dpi=dpi[::-1] if orientation in (5, 6, 7, 8) else dpi, notes=tuple(notes))
 
 
 def _deep_pixels(page: Any, colours: int) -> NDArray[Any]:
@@ -159,7 +165,18 @@ def _deep_pixels(page: Any, colours: int) -> NDArray[Any]:
     return pixels
 
 
+def turned(pixels: NDArray[Any], swap: int, flip_rows: int, flip_columns: int) -> NDArray[Any]:
+    """One of the eight flips and turns of (H, W, C), as a view of the same memory."""
+    if swap:
+        pixels = pixels.swapaxes(0, 1)
+    if flip_rows:
+        pixels = pixels[::-1]
+    if flip_columns:
+        pixels = pixels[:, ::-1]
+    return pixels
+
+
 def _upright(photo: Photo, orientation: Any) -> Photo:
     swap, flip_rows, flip_columns = _ORIENTATIONS.get(orientation, (0, 0, 0))
-    pixels = (photo.pixels.swapaxes(0, 1) if swap else photo.pixels)[:: 1 - 2 * flip_rows, :: 1 - 2 * flip_columns]
-    return replace(photo, pixels=pixels, dpi=photo.dpi[:: 1 - 2 * swap])
+    pixels = turned(photo.pixels, swap, flip_rows, flip_columns)
+    return replace(photo, pixels=pixels, dpi=photo.dpi[::-1] if swap else photo.dpi)

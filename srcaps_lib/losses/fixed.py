@@ -1,12 +1,15 @@
-"""The losses without parameters. Each takes (N, 3, H, W) output and target; a dict holds terms to be added."""
+"""The losses that learn nothing. Each takes (N, 3, H, W) output and target; a dict holds terms to be added."""
 
+import copy
+import math
 from collections.abc import Callable
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from srcaps_lib.images import filters, regions
+from srcaps_lib.images.perceptual import lpips_network
 from srcaps_lib.images.ssim import WINDOW, ssim_maps
 
 _SCALE_WEIGHTS = (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)  # Wang, Simoncelli and Bovik 2003.
@@ -18,6 +21,27 @@ def l1(sr: Tensor, hr: Tensor) -> Tensor:
 
 def l2(sr: Tensor, hr: Tensor) -> Tensor:
     return functional.mse_loss(sr, hr)
+
+
+def charbonnier(sr: Tensor, hr: Tensor, epsilon: float = 1e-3) -> Tensor:
+    """L1, rounded off for errors under `epsilon`."""
+    return torch.sqrt((sr - hr).square() + epsilon**2).mean()
+
+
+def fft(sr: Tensor, hr: Tensor) -> Tensor:
+    """L1 of the real and imaginary parts of the error's spectrum. It is orthonormal, so a weight suits any patch."""
+    return torch.view_as_real(torch.fft.rfft2(sr - hr, norm="ortho")).abs().mean()
+
+
+class PerceptualLoss(nn.Module):
+    """LPIPS, whose network stays frozen."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.network = copy.deepcopy(lpips_network())  # Training moves it to its device.
+
+    def forward(self, sr: Tensor, hr: Tensor) -> Tensor:
+        return self.network(sr, hr, normalize=True).mean()
 
 
 def sobel(sr: Tensor, hr: Tensor) -> Tensor:
@@ -46,7 +70,7 @@ def ssim(sr: Tensor, hr: Tensor) -> Tensor:
 
 def ms_ssim(sr: Tensor, hr: Tensor) -> Tensor:
     """On as many of the five scales as fit the patch, with their weights renormalised."""
-    scales = sum(-(-min(sr.shape[2:]) // 2**level) >= WINDOW for level in range(len(_SCALE_WEIGHTS)))
+    scales = sum(math.ceil(min(sr.shape[2:]) / 2**level) >= WINDOW for level in range(len(_SCALE_WEIGHTS)))
     weights = _SCALE_WEIGHTS[:scales]
     index = torch.ones((), device=sr.device)
     for level, weight in enumerate(weights):

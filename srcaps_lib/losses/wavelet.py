@@ -1,5 +1,7 @@
 """The image representation of the adaptive loss: volume-preserving YUV, then CDF 9/7 wavelets."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
@@ -30,7 +32,7 @@ class WaveletYUV(nn.Module):
         super().__init__()
         self.register_buffer("yuv", _UNIT_VOLUME * torch.tensor(_RGB_TO_YUV, dtype=torch.float64), persistent=False)
         for level in range(LEVELS):
-            self.register_buffer(f"level{level}", _analysis_matrix(-(-patch_size // 2**level)), persistent=False)
+            self.register_buffer(f"level{level}", _analysis_matrix(math.ceil(patch_size / 2**level)), persistent=False)
         self.to(torch.get_default_dtype())
 
     def forward(self, patches: Tensor) -> Tensor:
@@ -41,6 +43,6 @@ class WaveletYUV(nn.Module):
         matrix = self.get_buffer(f"level{level}").to(band.dtype)
         bands = matrix @ (band @ matrix.T)
         if level + 1 < LEVELS:
-            half = -(-len(matrix) // 2)
+            half = (len(matrix) + 1) // 2
             bands[..., :half, :half] = self._split(bands[..., :half, :half].clone(), level + 1)
         return bands

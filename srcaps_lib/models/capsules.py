@@ -1,9 +1,11 @@
 """Convolutional capsules (LaLonde and Bagci's SegCaps) and the residual dense block built from them."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
-from srcaps_lib.models.layers import Conv
+from srcaps_lib.models.layers import Conv, is_made_of
 from srcaps_lib.models.routing import route, squash
 
 
@@ -23,8 +25,8 @@ class CapsuleConv(nn.Module):
         return self.conv(images).permute(0, 2, 3, 1).reshape(capsules.shape[3], -1, *self.bias.shape)
 
     def forward(self, capsules: Tensor) -> Tensor:
-        if self.routing_iterations == 1:
-            # The coupling is uniform, so the sum over inputs can come before the convolution.
+        if self.routing_iterations == 1 and is_made_of(self.conv, Conv) and self.conv.bias is None:
+            # The coupling is uniform and the votes are linear, so the sum over inputs can come first.
             votes = self.votes(capsules.sum(3, keepdim=True))[0]
             routed = squash(votes / len(self.bias) + self.bias, self.squash_constant).to(votes.dtype)
         else:
@@ -69,7 +71,8 @@ class ConvBlock(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         # The first skip repeats the input across the wider layer, as the capsule block's does.
-        skip = torch.cat([features] * -(-self.width // features.shape[1]), dim=1)[:, : self.width]
+        repeats = math.ceil(self.width / features.shape[1])
+        skip = torch.cat([features] * repeats, dim=1)[:, : self.width]
         results, current = [], features
         for layer in self.layers:
             current = skip = skip + layer(current).relu()

@@ -1,7 +1,5 @@
 """Published networks that spandrel recognises by their weights: SwinIR, SPAN, Compact, ESRGAN, HAT and the rest."""
 
-import copy
-from functools import cached_property
 from importlib.util import find_spec
 from typing import Any
 
@@ -10,9 +8,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from srcaps_lib.base.errors import StorageError
+from srcaps_lib.models.description import Architecture, note_down
 from srcaps_lib.models.layers import COLOURS
 
-_PROBE_SIDE, _LONGEST_REACH = 64, 48
+COMMUNITY = "spandrel"  # In place of a model's name: the weights say what the network is.
+_HOW_TO_REGISTER = (
+    'Register its class, as in MODELS["mine"] = MyNetwork, in a cell or in a file that you name with -p code. '
+    "A run's weights need the other files of its folder beside them."
+)
 
 
 class CommunityNetwork(nn.Module):
@@ -25,8 +28,13 @@ class CommunityNetwork(nn.Module):
         self.scale: int = descriptor.scale
         self.name: str = descriptor.architecture.name
         supported = {"float32": True, "bf16": descriptor.supports_bfloat16, "float16": descriptor.supports_half}
-        self.precisions = tuple(name for name, is_supported in supported.items() if is_supported)
-        self.notes: tuple[str, ...] = (f"Read by spandrel as {', '.join([self.name, *descriptor.tags])}.",)
+        note_down(
+            self,
+            scale=self.scale,
+            architecture=Architecture(COMMUNITY),
+            precisions=tuple(name for name, is_supported in supported.items() if is_supported),
+            notes=(f"Read by spandrel as {', '.join([self.name, *descriptor.tags])}.",),
+        )
 
     def forward(self, image: Tensor) -> Tensor:
         height, width = image.shape[2:]
@@ -37,27 +45,14 @@ class CommunityNetwork(nn.Module):
         padded = functional.pad(padded, (0, right - mirrored[0], 0, below - mirrored[1]), "replicate")
         return self.call(self.network, padded)[..., : height * self.scale, : width * self.scale].to(image.dtype)
 
-    @cached_property
-    @torch.no_grad()
-    def reach(self) -> int | None:
-        """How far a NaN spreads, in input pixels. None unless that is near, and a crop gives the same values."""
-        probe = copy.deepcopy(self).cpu().eval()
-        image = torch.rand(1, COLOURS, _PROBE_SIDE, _PROBE_SIDE, generator=torch.Generator().manual_seed(0))
-        image[..., 0, 0] = torch.nan
-        with torch.autocast("cpu", enabled=False):
-            whole = probe(image)
-            reach = max(whole.isnan().nonzero()[:, 2:].flatten().tolist(), default=0) // self.scale
-            if not 0 < reach <= _LONGEST_REACH:
-                return None
-            side = (_PROBE_SIDE - 1 - reach) * self.scale
-            cropped = probe(image[..., 1:, 1:])
-        return reach if torch.allclose(cropped[..., -side:, -side:], whole[..., -side:, -side:], atol=1e-5) else None
-
 
 def from_state_dict(state: dict[str, Any]) -> CommunityNetwork:
     """From a published file's content, or from a CommunityNetwork's own state."""
     if not find_spec("spandrel"):
-        raise StorageError("Networks other than EDSR and RCAN need an extra. Run: pip install spandrel")
+        raise StorageError(
+            "Its architecture is unknown. Many published ones open after: pip install spandrel. "
+            f"For any other: {_HOW_TO_REGISTER}"
+        )
     import spandrel
 
     try:
@@ -66,8 +61,8 @@ def from_state_dict(state: dict[str, Any]) -> CommunityNetwork:
             descriptor = spandrel.MAIN_REGISTRY.load(state)
     except Exception as error:  # Each architecture's loader fails in its own way.
         raise StorageError(
-            "These are not the whole weights of an EDSR, an RCAN or a network that spandrel knows. "
-            "A run's weights need the other files of its folder beside them."
+            "Its architecture is unknown: it is no EDSR or RCAN, no network that spandrel knows, and no registered "
+            f"model. {_HOW_TO_REGISTER}"
         ) from error
     if descriptor.purpose != "SR" or (descriptor.input_channels, descriptor.output_channels) != (COLOURS, COLOURS):
         raise StorageError(

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from srcaps_lib.images.crops import widened
 from srcaps_lib.models.capsules import CapsuleBlock, CapsuleConv
 from srcaps_lib.models.network import Network
 from srcaps_lib.models.routing import route_directly
@@ -30,10 +31,10 @@ def look_inside(
     blocks = [module for module in model.modules() if isinstance(module, CapsuleBlock)]
     if not blocks or not isinstance(model, Network):
         return []
-    reach, found = model.reach or max(image.shape), []
-    spans = [axis.indices(length)[:2] for axis, length in zip(part, image.shape[1:], strict=True)]
-    rows, columns = (slice(max(start - reach, 0), end + reach) for start, end in spans)
-    inner = (..., *(slice(min(start, reach), min(start, reach) + end - start) for start, end in spans))
+    found: list[BlockInsides] = []
+    rows, columns = (slice(*axis.indices(length)[:2]) for axis, length in zip(part, image.shape[1:], strict=True))
+    (_, rows, columns), (_, *inside) = widened((slice(None), rows, columns), model.reach or max(image.shape))
+    inner = (..., *inside)
     device = next(model.parameters()).device
     crop, *guides = (whole[..., rows, columns].to(device) for whole in (image[None], *model.guides(image[None])))
 
@@ -47,7 +48,7 @@ def look_inside(
 
     hooks = [block.layers[-1].register_forward_hook(record) for block in blocks]
     try:
-        model(crop, guides)
+        model(crop, guides) if guides else model(crop)
     finally:
         for hook in hooks:
             hook.remove()

@@ -4,13 +4,21 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from srcaps_lib.images import bicubic
 from srcaps_lib.images.filters import border_weights
 
 COLOURS = 3
 DIV2K_MEAN = (0.4488, 0.4371, 0.4040)
+
+
+def is_made_of(module: nn.Module, *kinds: type) -> bool:
+    """Whether it has only layers of exactly these kinds, and nothing was hooked into them or put in their place."""
+    for part in module.modules():
+        has_hooks = part._forward_hooks or part._forward_pre_hooks or part._backward_hooks or part._backward_pre_hooks
+        if type(part) not in kinds or has_hooks or "forward" in part.__dict__:
+            return False
+    return True
 
 
 class Conv(nn.Conv2d):
@@ -25,7 +33,7 @@ class Conv(nn.Conv2d):
     def forward(self, input: Tensor) -> Tensor:
         if not self.partial:
             return super().forward(input)
-        output = functional.conv2d(input, self.weight, padding=self.padding)
+        output = self._conv_forward(input, self.weight, None)
         weights = border_weights(input.shape[2], input.shape[3], self.kernel_size[0], input.device)
         rescaled = torch.arange(self.out_channels, device=input.device) >= self.carriers
         weights = torch.where(rescaled, weights.unsqueeze(-1), 1).permute(2, 0, 1)

@@ -62,8 +62,9 @@ class Network(nn.Module):
         if not self.extra_tails:
             return [(1.0, self(image))]
         blocks, head = self._features(image, self.guides(image), keep=len(SUPERVISION_WEIGHTS))
-        tails = zip(SUPERVISION_WEIGHTS, [*self.extra_tails, self.tail], (-2, -1, None), strict=True)
-        return [(weight, tail(blocks[:end], head, image).to(image.dtype)) for weight, tail, end in tails]
+        tails, seen_blocks = [*self.extra_tails, self.tail], [blocks[:-2], blocks[:-1], blocks]
+        outputs = [tail(seen, head, image).to(image.dtype) for tail, seen in zip(tails, seen_blocks, strict=True)]
+        return list(zip(SUPERVISION_WEIGHTS, outputs, strict=True))
 
     def _features(self, image: Tensor, guides: list[Tensor], keep: int) -> tuple[list[Tensor], Tensor]:
         with _precise_in_inference(image):
@@ -82,7 +83,9 @@ class Network(nn.Module):
             if self.coordinate_convs:
                 features = features + self.coordinate_convs[index](guides[-1])
             features = block(features)
-            blocks = [*blocks, features][0 if self.tail_reads_every_block else -keep :]
+            blocks.append(features)
+            if len(blocks) > keep and not self.tail_reads_every_block:
+                blocks.pop(0)  # Nothing will read it, and in a large image it takes much memory.
         return blocks, head
 
     def start_as_interpolator(self) -> None:

@@ -29,14 +29,15 @@ class FusionTail(nn.Module):
 
     def __init__(self, features: int, blocks: int, scale: int) -> None:
         super().__init__()
-        self.fuse = Conv(blocks * features, features, 1)
+        self.channels = blocks * features
+        self.fuse = Conv(self.channels, features, 1)
         self.rest = SkipTail(features, scale)
 
     def forward(self, blocks: list[Tensor], head: Tensor, image: Tensor) -> Tensor:
         joined = torch.cat(blocks, dim=1)
-        # The extra tails of `multi_scale` see only the earlier blocks.
-        fused = functional.conv2d(joined, self.fuse.weight[:, : joined.shape[1]], self.fuse.bias)
-        return self.rest([fused], head, image)
+        if missing := self.channels - joined.shape[1]:  # The extra tails of `multi_scale` see only earlier blocks.
+            joined = functional.pad(joined, (0, 0, 0, 0, 0, missing))
+        return self.rest([self.fuse(joined)], head, image)
 
     def start_as_interpolator(self) -> None:
         self.rest.start_as_interpolator()

@@ -1,7 +1,5 @@
 """The sub-pixel upscaler, and the tail that SRCaps, EDSR and RCAN share."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import cast
 
 import torch
@@ -28,7 +26,7 @@ class UPNet(nn.Module):
         self.steps = nn.ModuleList(Conv(features, factor**2 * features) for factor in self.factors)
         self.to_rgb = Conv(features, COLOURS)
         self.interpolation_skip = False
-        self.folds = True
+        self.folds = False  # `shortcuts` sets this, once it has seen that the result stays the same.
 
     def forward(self, features: Tensor, image: Tensor) -> Tensor:
         if len(self.steps) == 2:
@@ -37,7 +35,7 @@ class UPNet(nn.Module):
                 # Between the two x2 steps, the interpolated colours join the first three feature channels.
                 colours = bicubic(image, 2).to(features.dtype)
                 features = features + functional.pad(colours, (0, 0, 0, 0, 0, features.shape[1] - COLOURS))
-        if self.folds and not self.to_rgb.partial:
+        if self.folds:
             output = self._last_step_folded(features)
         else:
             output = self.to_rgb(functional.pixel_shuffle(self.steps[-1](features), self.factors[-1]))
@@ -72,19 +70,6 @@ class UPNet(nn.Module):
             taps = torch.tensor(_TAPS[factor])
             cast(Conv, step).carry(torch.einsum("ay,bx->abyx", taps, taps).flatten(0, 1))
         self.to_rgb.carry()
-
-
-@contextmanager
-def layer_by_layer(model: nn.Module) -> Iterator[None]:
-    """Run the upscalers as the paper draws them, to count their operations."""
-    upnets = [module for module in model.modules() if isinstance(module, UPNet) and module.folds]
-    try:
-        for upnet in upnets:
-            upnet.folds = False
-        yield
-    finally:
-        for upnet in upnets:
-            upnet.folds = True
 
 
 class SkipTail(nn.Module):

@@ -77,7 +77,7 @@ def multi_scale(network: Network) -> None:
 
 
 # Combined variants apply in this order, so that the later ones reach what the earlier ones add.
-VARIANTS: dict[str, Callable[[Network], None]] = {
+VARIANTS: dict[str, Callable[..., object]] = {
     "no_capsules": no_capsules,
     "uniform_routing": uniform_routing,
     "edge_input": edge_input,

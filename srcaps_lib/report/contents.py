@@ -7,13 +7,14 @@ from typing import Any
 import pandas as pd
 
 from srcaps_lib.base.errors import DataError, TrainingError
-from srcaps_lib.base.files import slug
-from srcaps_lib.config import Settings
+from srcaps_lib.base.files import numbered, slug
+from srcaps_lib.config import Request
 from srcaps_lib.experiments.forecast import Forecast
 from srcaps_lib.experiments.results import Results
 from srcaps_lib.experiments.search import Trials
 from srcaps_lib.images import encode
-from srcaps_lib.report import Attachments, Report, View, wording
+from srcaps_lib.report import wording
+from srcaps_lib.report.report import Attachments, Report, View
 from srcaps_lib.report.views import (
     answers,
     costs,
@@ -25,6 +26,7 @@ from srcaps_lib.report.views import (
     surveys,
     trials,
 )
+from srcaps_lib.training.job import Job
 from srcaps_lib.upscale.photos import Enlargement
 
 _PICTURES = pictures.crops, pictures.flip_maps, pictures.wipe
@@ -35,7 +37,21 @@ def _views(subject: Any, *functions: Callable[[Any], Any]) -> dict[str, View]:
     return {function.__name__: partial(function, subject) for function in functions}
 
 
-def of_study(notebook: str, settings: Settings, conditions: list[Results], title: str = "") -> Report:
+def _as_it_ran(request: Request, jobs: list[Job]) -> Request:
+    """With what the planner settled, in place of what was left open or could not be done."""
+    for job in jobs:
+        budget = job.recipe.budget
+        if request.values_of("precision") in ((), ("auto",)) and job.settings.precision == "auto":
+            request = request.changed(precision=budget.precision)
+        if request.values_of("start") in ((), ("interpolating",)) and (job.settings.start, budget.start) == (
+            "interpolating",
+            "random",
+        ):
+            request = request.changed(start=budget.start)
+    return request
+
+
+def of_study(notebook: str, request: Request, conditions: list[Results], title: str = "") -> Report:
     last = conditions[-1]
     views = _views(conditions, answers.verdict) | _views(last, answers.score_table)
     if notebook != "train":
@@ -48,15 +64,13 @@ def of_study(notebook: str, settings: Settings, conditions: list[Results], title
     views |= _views(conditions, limits.limits) | _views(last, costs.design, mechanisms.mechanisms)
 
     jobs = [job for results in conditions for job in results.jobs.values()]
-    if used := {job.recipe.budget.precision for job in jobs if job.settings.precision == "auto"}:
-        settings = settings if "precision" in settings.lists else settings.changed(precision=used.pop())
     titles = {"train": f"Training {last.arms[-1]}", "baselines": "The models under one budget"}
     failures = [f"\n- {line}" for results in conditions for line in wording.failures(results)]
     return Report(
         notebook,
         title or titles.get(notebook) or wording.question(last),
         wording.headline(last)[1],
-        settings,
+        _as_it_ran(request, jobs),
         views,
         answer,
         conditions,
@@ -65,13 +79,13 @@ def of_study(notebook: str, settings: Settings, conditions: list[Results], title
     )
 
 
-def of_dry_run(notebook: str, settings: Settings, forecast: Forecast) -> Report:
+def of_dry_run(notebook: str, request: Request, forecast: Forecast) -> Report:
     finding, views = costs.forecast_in_words(forecast), _views(forecast, costs.plan)
-    return Report(notebook, "A dry run", finding, settings, views, list(views), table=forecast.runs)
+    return Report(notebook, "A dry run", finding, request, views, list(views), table=forecast.runs)
 
 
-def of_search(settings: Settings, tried: Trials, confirmed: list[Results]) -> Report:
-    report = of_study("search", settings, confirmed, "Hyperparameter search")
+def of_search(request: Request, tried: Trials, confirmed: list[Results]) -> Report:
+    report = of_study("search", request, confirmed, "Hyperparameter search")
     answer = {name: report.views[name] for name in report.answer}
     background = {name: report.views[name] for name in ("limits", "design")}
     report.views = answer | _views(tried, trials.trial_curves, trials.setting_effects) | background
@@ -79,34 +93,33 @@ def of_search(settings: Settings, tried: Trials, confirmed: list[Results]) -> Re
     return report
 
 
-def of_evaluation(settings: Settings, results: Results) -> Report:
+def of_evaluation(request: Request, results: Results) -> Report:
     def images() -> Attachments:
         """Named so that each method's folder works as a method."""
-        folders = list(map(slug, results.arms))
-        for number, (folder, method) in enumerate(zip(folders, results.methods.values(), strict=True), start=1):
-            folder += f"-{number}" * (folders.count(folder) > 1)
+        taken: set[str] = set()
+        for arm, method in results.methods.items():
+            folder = next(name for name in numbered(slug(arm)) if name not in taken)
+            taken.add(folder)
             for test in results.tests:
                 for entry in test.entries:
-                    yield (
-                        f"images/{folder}/{test.name}/{entry.name.rpartition('.')[0]}.png",
-                        encode(method(test, entry)),
-                    )
+                    stem = entry.name.rpartition(".")[0]
+                    yield f"images/{folder}/{test.name}/{stem}.png", encode(method(test, entry))
 
     views = _views([results], answers.verdict) | _views(results, answers.score_table, *_OTHER_SCORES, *_PICTURES)
     return Report(
         "evaluate",
         "Scores of existing methods",
         wording.headline(results)[1],
-        settings,
+        request,
         views | _views([results], limits.limits),
         list(views)[:2],
         [results],
         identity=[test.fingerprint for test in results.tests],
-        attachments=images if settings.save_images else tuple,
+        attachments=images if request.settings.save_images else tuple,
     )
 
 
-def of_analysis(settings: Settings, groups: list[Results], notes: list[str]) -> Report:
+def of_analysis(request: Request, groups: list[Results], notes: list[str]) -> Report:
     views: dict[str, View] = {"inventory": partial(surveys.inventory, groups, notes)}
     for view in (
         *(answers.leaderboard, answers.effects, learning.learning_curves, costs.quality_against_cost),
@@ -114,19 +127,17 @@ def of_analysis(settings: Settings, groups: list[Results], notes: list[str]) -> 
     ):
         views[view.__name__] = partial(surveys.each_group, groups, view)
     views["limits"] = partial(surveys.each_group, groups, lambda results: limits.limits([results]))
-    return Report(
-        "analysis", "Analysis of stored runs", surveys.count(groups), settings, views, list(views)[:3], groups
-    )
+    return Report("analysis", "Analysis of stored runs", surveys.count(groups), request, views, list(views)[:3], groups)
 
 
-def of_enlargement(settings: Settings, files: list[Enlargement], notes: Sequence[str], onnx: bytes | None) -> Report:
+def of_enlargement(request: Request, files: list[Enlargement], notes: Sequence[str], onnx: bytes | None) -> Report:
     views: dict[str, View] = {"enlarged_files": partial(enlargements.enlarged_files, files, notes)}
     failures = "".join(f"\n- {file.name}: {file.note}" for file in files if not (file.output or file.is_skipped))
     return Report(
         "upscale",
         "Enlarged photos",
         enlargements.count(files),
-        settings,
+        request,
         views | _views(files, enlargements.before_and_after),
         ["enlarged_files", "before_and_after"],
         attachments=lambda: [("model.onnx", onnx)] if onnx else [],

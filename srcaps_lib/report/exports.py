@@ -1,41 +1,42 @@
 """Tables of text as Markdown and LaTeX, with every character that those would interpret escaped."""
 
 import re
-import unicodedata
 
 import pandas as pd
+from pylatexenc.latexencode import (
+    RULE_DICT,
+    UnicodeToLatexConversionRule,
+    UnicodeToLatexEncoder,
+    get_builtin_uni2latex_dict,
+)
 
-
-def _commands(characters: str, names: str, form: str = "$\\{}$") -> dict[str, str]:
-    return dict(zip(characters, map(form.format, names.split()), strict=True))
-
-
-_LATEX = {
-    **{character: "\\" + character for character in "&%$#_{}"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
+# pylatexenc leaves these, or writes commands that need a package or another font encoding.
+_PLAIN_LATEX = {
     "[": "{[}",  # After a row's end, a bracket or a star would be read as its argument.
     "*": "{*}",
-    '"': r"\texttt{\char34}",  # The default font has only curly quotes.
-    "'": r"\textquotesingle{}",
-    "`": r"\textasciigrave{}",
-    **dict(zip("‘’“”", ("{`}", "{'}", "{``}", "{''}"), strict=True)),
-    **_commands(
-        "ßæÆœŒøØłŁı…–—°€", "ss ae AE oe OE o O l L i dots textendash textemdash textdegree texteuro", "\\{}{{}}"
-    ),
-    **_commands("±×·≤≥≈→↑↓∞µ", "pm times cdot leq geq approx to uparrow downarrow infty mu"),
-    **_commands("αβγδεζηθικλμ", "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu"),
-    **_commands("νξπρςστυφχψω", "nu xi pi rho varsigma sigma tau upsilon varphi chi psi omega"),
-    **_commands("ΓΔΘΛΞΠΣΥΦΨΩ", "Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega"),
-    **dict(zip("ΑΒΕΖΗΙΚΜΝΟΡΤΧο", "ABEZHIKMNOPTXo", strict=True)),
-    **{"−": "$-$", "²": "$^2$", "³": "$^3$"},
+    "|": r"\textbar",
+    '"': r"\texttt{\char34}",
+    "'": r"\textquotesingle",
+    "`": r"\textasciigrave",
 }
-_ACCENTS = dict(
-    zip("\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327", "`'^~=u.\"rHvc", strict=True)
+_NEEDS_A_PACKAGE = re.compile(
+    r"\\(cyr|CYR|math(bb|frak|scr)|k\{|guil|quotedblbase|quotesinglbase|(TH|th|DH|dh|DJ|dj|NG|ng)$)"
+)
+
+
+def _as_code(character: str) -> str:
+    """What the standard fonts lack prints as its code, such as [U+4E2D]."""
+    return f"{{[}}U+{ord(character):04X}]"
+
+
+_COMMANDS = {
+    code: command for code, command in get_builtin_uni2latex_dict().items() if not _NEEDS_A_PACKAGE.search(command)
+}
+_COMMANDS |= {ord(character): command for character, command in _PLAIN_LATEX.items()}
+_TO_LATEX = UnicodeToLatexEncoder(
+    conversion_rules=[UnicodeToLatexConversionRule(RULE_DICT, _COMMANDS)],
+    unknown_char_policy=_as_code,
+    unknown_char_warning=False,
 )
 
 
@@ -49,18 +50,9 @@ def to_markdown(table: pd.DataFrame) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in (header, rule, *rows))
 
 
-def _latex_character(character: str) -> str:
-    """In ASCII, which every engine reads. What the standard fonts lack prints as its code, such as [U+4E2D]."""
-    if character in _LATEX or (character.isascii() and character.isprintable()):
-        return _LATEX.get(character, character)
-    letter, *marks = list(unicodedata.normalize("NFD", character))
-    if letter.isascii() and len(marks) == 1 and marks[0] in _ACCENTS:
-        return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
-    return f"{{[}}U+{ord(character):04X}]"
-
-
 def _latex_cell(text: str) -> str:
-    escaped = "".join(map(_latex_character, unicodedata.normalize("NFC", text)))
+    """In ASCII, which every engine reads."""
+    escaped = _TO_LATEX.unicode_to_latex(text)
     unjoined = re.sub(r"([-,])(?=\1)", r"\1{}", escaped)  # Two would become a dash, or a low quote.
     return re.sub(r"(?<!\S)-(?=\d)", "$-$", unjoined)
 

@@ -14,8 +14,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator
 from torch import Tensor
 
-from srcaps_lib.experiments.designs import BICUBIC, CONTROL
+from srcaps_lib.config.kinds import CONTROL
+from srcaps_lib.experiments.designs import BICUBIC
 from srcaps_lib.experiments.results import Results
+from srcaps_lib.report.wording import with_unit
 
 ARMS_PER_PLOT = 5
 _INK, _GREY, _BAND = "#1d2530", "#8792a2", "#e3edf8"
@@ -45,9 +47,8 @@ def _logarithmic(axes: Axes, which: str) -> None:
     """With plain numbers as labels: the usual ones are mathematical text, which is switched off."""
     axes.set(**{f"{which}scale": "log"})
     axis = getattr(axes, f"{which}axis")
-    axis.set_major_locator(
-        LogLocator(subs=(1, 2, 5) if axis.get_data_interval()[1] < 300 * axis.get_data_interval()[0] else (1,))
-    )
+    lowest, highest = axis.get_data_interval()
+    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if highest < 300 * lowest else (1,)))
     axis.set_major_formatter("{x:g}")
     axis.set_minor_formatter("")
 
@@ -69,7 +70,7 @@ def _short(name: str) -> str:
 
 
 def _difference_label(results: Results, control: str) -> str:
-    return f"Difference from {_short(control)}" + f" ({results.metric.unit})" * bool(results.metric.unit)
+    return with_unit(f"Difference from {_short(control)}", results.metric)
 
 
 def forest(results: Results, arms: list[str], title: str) -> Figure:

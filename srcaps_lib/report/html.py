@@ -2,14 +2,17 @@
 
 import base64
 import io
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import pandas as pd
 from jinja2 import Environment, PackageLoader
 from markupsafe import Markup
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch import Tensor
 
+from srcaps_lib.base.errors import SettingsError
 from srcaps_lib.images import encode
 
 TEMPLATES = Environment(loader=PackageLoader("srcaps_lib.report"), autoescape=True, trim_blocks=True)
@@ -59,5 +62,38 @@ def plots(figures: list[Figure], kind: str = "plots") -> Markup:
     for figure in figures:
         buffer = io.BytesIO()
         figure.savefig(buffer, format="png", dpi=150)
-        items.append((_png_source(buffer.getvalue()), figure.axes[0].get_title(loc="left")))
+        items.append((_png_source(buffer.getvalue()), _title_of(figure)))
     return blocks.plots(items, kind)
+
+
+def _title_of(figure: Figure) -> str:
+    titles = [figure.get_suptitle()]
+    for axes in figure.axes[:1]:
+        titles += [axes.get_title(loc="left"), axes.get_title()]
+    return next(filter(None, titles), "")
+
+
+def as_section(part: Section | Figure | Axes | pd.DataFrame | pd.Series, title: str | None) -> Section:
+    """What a user adds to a report."""
+    if isinstance(part, Section):
+        return replace(part, title=title or part.title)
+    if isinstance(part, Figure | Axes):
+        figure: Any = part.get_figure(root=True)
+        return Section(title or _title_of(figure) or "Figure", plots([figure], "single"))
+    if isinstance(part, pd.DataFrame | pd.Series):
+        return Section(title or "Table", _table(pd.DataFrame(part)), part.to_string())
+    raise SettingsError(f"A report takes pictures(...), a matplotlib figure or a DataFrame, not {type(part).__name__}.")
+
+
+def _table(frame: pd.DataFrame) -> Markup:
+    has_row_names = any(frame.index.names) or not pd.api.types.is_integer_dtype(frame.index)
+    if has_row_names:
+        frame = frame.reset_index(allow_duplicates=True)
+    headers = [" ".join(map(str, name)) if isinstance(name, tuple) else str(name) for name in frame.columns]
+    return blocks.table(headers, [list(map(_cell, row)) for row in frame.itertuples(index=False)])
+
+
+def _cell(value: Any) -> str:
+    if pd.api.types.is_scalar(value) and pd.isna(value):
+        return ""
+    return f"{value:.6g}" if isinstance(value, float) else str(value)

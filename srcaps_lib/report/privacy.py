@@ -15,11 +15,13 @@ def public_path(typed: str) -> str:
     """A path as a colleague could retype it: relative to the workbook, or else only its last part."""
     root, path = workbook.root(), workbook.as_named(typed)
     if path.is_relative_to(root):
-        return path.relative_to(root).as_posix()
+        inside = path.relative_to(root).as_posix()
+        is_mistakable = inside in workbook.SHIPPED_MODELS and typed.lower() != inside
+        return f"./{inside}" if is_mistakable else inside
     named = (path, *path.parents)[: sum(part != ".." for part in Path(typed).parts)]
     if typed.startswith("..") and not any(map(workbook.is_home, named)):
         return typed
-    return f"{PLACEHOLDER}{workbook.parts_below_home(path)[-1]}"
+    return f"{PLACEHOLDER}{workbook.short_name(path).rpartition('/')[2]}"
 
 
 def public_text(text: str) -> str:

@@ -1,12 +1,13 @@
 """Results in words and formatted numbers."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
 
-from srcaps_lib.config.parts import LISTABLE
-from srcaps_lib.experiments.designs import BICUBIC, CONTROL, setting_label, value_of
+from srcaps_lib.config.kinds import CONTROL
+from srcaps_lib.experiments.designs import BICUBIC, setting_label
 from srcaps_lib.experiments.results import Results, trend_of
 from srcaps_lib.experiments.stats import MOST_SEEDS
 from srcaps_lib.metrics import Metric
@@ -25,9 +26,15 @@ _TRENDS = {
 
 
 def number(value: float, metric: Metric, signed: bool = False) -> str:
-    # A user's metric, such as a squared error, may lie far below the usual decimals.
-    style = ".3f" if metric.unit == "dB" else ".1e" if 0 < abs(value) < 1e-4 else ".4f"
-    return MISSING if math.isnan(value) else f"{value:{'+' * signed}{style}}"
+    if math.isnan(value):
+        return MISSING
+    if metric.unit == "dB":
+        style = ".3f"
+    elif 0 < abs(value) < 1e-4:  # A user's metric, such as a squared error, may lie far below the usual decimals.
+        style = ".1e"
+    else:
+        style = ".4f"
+    return format(value, f"+{style}" if signed else style)
 
 
 def amount(value: float, metric: Metric, signed: bool = True) -> str:
@@ -44,11 +51,18 @@ def with_radius(value: float, high: float, metric: Metric, signed: bool = False)
 
 
 def p_value(value: float) -> str:
-    return "" if math.isnan(value) else "<0.001" if value < 0.001 else f"{value:.3f}"
+    if math.isnan(value):
+        return ""
+    return "<0.001" if value < 0.001 else f"{value:.3f}"
 
 
 def metric_heading(metric: Metric) -> str:
-    return metric.label + f" ({metric.unit})" * bool(metric.unit) + " ↓" * (not metric.higher_is_better)
+    heading = with_unit(metric.label, metric)
+    return heading if metric.higher_is_better else f"{heading} ↓"
+
+
+def with_unit(label: str, metric: Metric) -> str:
+    return f"{label} ({metric.unit})" if metric.unit else label
 
 
 def measure_name(results: Results) -> str:
@@ -65,7 +79,9 @@ def primary_table(*conditions: Results, ranked: bool = False) -> pd.DataFrame:
     """The primary measure for each arm, as text."""
     cells = []
     for results in conditions:
-        rows, metric = results.summary[: len(results.arms)], results.metric
+        rows, metric = results.primary_rows, results.metric
+        if ranked:
+            rows = rows.sort_values("mean", ascending=not metric.higher_is_better)
         cells += [
             {
                 "Arm": row.arm,
@@ -78,9 +94,7 @@ def primary_table(*conditions: Results, ranked: bool = False) -> pd.DataFrame:
                 "Verdict": row.verdict if _judges(results) else "",
                 "Seeds": str(row.seeds or ""),
             }
-            for row in (
-                rows.sort_values("mean", ascending=not metric.higher_is_better) if ranked else rows
-            ).itertuples()
+            for row in rows.itertuples()
         ]
     table = pd.DataFrame(cells)
     return table.loc[:, (table != "").any()]
@@ -93,8 +107,8 @@ def question(results: Results) -> str:
 
 
 def failures(results: Results) -> list[str]:
-    where = f"{results.condition}, " * bool(results.condition)
-    return [f"{where}{failure.arm}, seed {failure.seed}, failed: {failure.reason}" for failure in results.failures]
+    where = f"{results.condition}, " if results.condition else ""
+    return [f"{where}{draw.arm}, seed {draw.seed}, failed: {draw.failure}" for draw in results.failures]
 
 
 def fairness(results: Results) -> str:
@@ -109,9 +123,11 @@ def fairness(results: Results) -> str:
 def headline(results: Results) -> tuple[str, str]:
     """The kind of answer, and the answer in a sentence."""
     kind, sentence = _answer(results)
-    how = "" if kind == "failed" else fairness(results)
-    sentence = ", ".join(filter(None, (sentence, how)))
-    return kind, sentence + f", under {results.condition}" * bool(results.condition) + "."
+    if kind != "failed" and fairness(results):
+        sentence += f", {fairness(results)}"
+    if results.condition:
+        sentence += f", under {results.condition}"
+    return kind, f"{sentence}."
 
 
 def _answer(results: Results) -> tuple[str, str]:
@@ -123,7 +139,8 @@ def _answer(results: Results) -> tuple[str, str]:
         counts = effects.verdict.value_counts()
         return "", f"Of {len(effects)} comparisons: " + ", ".join(f"{counts[k]} {k}" for k in _VERDICTS if k in counts)
     row = next(effects.sort_values("difference", ascending=not metric.higher_is_better).itertuples())
-    control, change = "the control" if row.control == CONTROL else row.control, amount(row.difference, metric)
+    control = "the control" if row.control == CONTROL else row.control
+    change = amount(row.difference, metric)
     if row.verdict == "failed":
         return "failed", f"Failed: not every run of {row.arm} finished"
     if math.isnan(row.difference):
@@ -146,39 +163,62 @@ def margin(results: Results) -> str:
 
 def evidence(results: Results) -> list[str]:
     """What the headline rests on, and how far it holds."""
-    effects, lines = results.effects, [f"The measure, named beforehand, is {measure_name(results)}."]
-    if len(effects) == 1 and (interval := difference_interval(row := next(effects.itertuples()), results.metric)):
-        chance = f"p = {p_value(row.p_value)}".replace("= <", "< ")
-        lines[0] += f" The 95% interval over {row.pairs} paired seeds is {interval} ({chance} against no difference)."
-    elif len(effects) > 1:
+    return [*_of_the_measure(results), *_of_the_control(results), *_of_seeds(results), *_of_the_budget(results)]
+
+
+def _of_the_measure(results: Results) -> Iterator[str]:
+    effects = results.effects
+    measure = f"The measure, named beforehand, is {measure_name(results)}."
+    if len(effects) == 1:
+        (row,) = effects.itertuples()
+        if interval := difference_interval(row, results.metric):
+            chance = f"p = {p_value(row.p_value)}".replace("= <", "< ")
+            measure += (
+                f" The 95% interval over {row.pairs} paired seeds is {interval} ({chance} against no difference)."
+            )
+    yield measure
+    if len(effects) > 1:
         for kind in ("better", "worse", "equivalent", "failed"):
             if arms := list(effects.arm[effects.verdict == kind]):
                 within = f", within {margin(results)}" if kind == "equivalent" else ""
-                lines.append(f"{kind.capitalize()}{within}: {', '.join(arms)}.")
-    if control := results.jobs.get(CONTROL):
-        listed = (
-            name for name in (*LISTABLE, *control.settings.own_options) if effects.arm.str.startswith(f"{name}=").any()
-        )
-        if labels := [setting_label(name, value_of(control.settings, name)) for name in listed]:
-            lines.append(f"The control has {', '.join(labels)}.")
+                yield f"{kind.capitalize()}{within}: {', '.join(arms)}."
+
+
+def _of_the_control(results: Results) -> Iterator[str]:
+    """Its values of the settings by which other arms are named."""
+    control = results.jobs.get(CONTROL)
+    if control is None:
+        return
+    labels = []
+    for name, value in control.settings.given.items():
+        for arm, job in results.jobs.items():
+            if arm == setting_label(name, job.settings.value_of(name)):
+                labels.append(setting_label(name, value))
+    if labels:
+        yield f"The control has {', '.join(dict.fromkeys(labels))}."
+
+
+def _of_seeds(results: Results) -> Iterator[str]:
+    effects = results.effects
     if (effects.pairs == 1).any() and results.scores.seed.notna().any():
-        lines.append("With one seed, training variation is unmeasured, so no difference here is a finding.")
-    if needs := [
-        (f"over {MOST_SEEDS}" if math.isinf(row.seeds_needed) else f"about {row.seeds_needed:.0f}")
-        + " seeds"
-        + f" for {row.arm}" * (len(effects) > 1)
-        for row in effects.dropna(subset="seeds_needed").itertuples()
-    ]:
-        lines.append(f"Inconclusive does not mean no effect. At this spread, a verdict would take {'; '.join(needs)}.")
-    if results.jobs and max(job.recipe.budget.steps for job in results.jobs.values()) < _LEAST_STEPS:
-        lines.append("So few steps show only that everything runs. The scores mean nothing.")
-    if len(results.jobs) > 1 and fairness(results).endswith("shared rate"):
-        rate = next(iter(results.jobs.values())).recipe.budget.learning_rate
-        lines.append(f"All arms had the learning rate {rate:g}, which may suit one better than another.")
-    whose = (
-        "The control's budget" if len({str(job.recipe.budget) for job in results.jobs.values()}) > 1 else "The budget"
-    )
-    return lines + [f"{whose}: {results.budget}."] * bool(results.budget)
+        yield "With one seed, training variation is unmeasured, so no difference here is a finding."
+    needs = []
+    for row in effects.dropna(subset="seeds_needed").itertuples():
+        seeds = f"over {MOST_SEEDS} seeds" if math.isinf(row.seeds_needed) else f"about {row.seeds_needed:.0f} seeds"
+        needs.append(f"{seeds} for {row.arm}" if len(effects) > 1 else seeds)
+    if needs:
+        yield f"Inconclusive does not mean no effect. At this spread, a verdict would take {'; '.join(needs)}."
+
+
+def _of_the_budget(results: Results) -> Iterator[str]:
+    budgets = [job.recipe.budget for job in results.jobs.values()]
+    if budgets and max(budget.steps for budget in budgets) < _LEAST_STEPS:
+        yield "So few steps show only that everything runs. The scores mean nothing."
+    if len(budgets) > 1 and fairness(results).endswith("shared rate"):
+        yield f"All arms had the learning rate {budgets[0].learning_rate:g}, which may suit one better than another."
+    if results.budget:
+        is_shared = len({(str(budget), budget.start, budget.start_weights) for budget in budgets}) <= 1
+        yield f"The budget: {results.budget}." if is_shared else f"The control's budget: {results.budget}."
 
 
 def trends(conditions: list[Results]) -> dict[str, str]:

@@ -1,33 +1,38 @@
 """Everything that decides a run's weights, apart from its seed. Its hash names the run."""
 
 import ast
-import inspect
-import textwrap
-from contextlib import suppress
+from collections.abc import Callable, Iterator
 from typing import Any
 
-import torch
-from pydantic import BaseModel, ConfigDict
-from torch import Tensor, nn
+from pydantic import BaseModel, ConfigDict, model_validator
+from torch import nn
 
+from srcaps_lib.augmentations import NO_AUGMENTATION, Augmentation
 from srcaps_lib.base.errors import SettingsError
 from srcaps_lib.base.files import digest, slug
-from srcaps_lib.config import Settings
-from srcaps_lib.data.cache import ImageSet
-from srcaps_lib.losses import LOSSES, build_loss, loss_terms
-from srcaps_lib.models import MODELS, NO_VARIANT, VARIANTS, build_model, community, model_options, variant_names
+from srcaps_lib.base.randomness import built_by_name, seeded
+from srcaps_lib.base.signatures import REQUIRED
+from srcaps_lib.config import Role, has_role, names_with
+from srcaps_lib.config.keywords import defaults_of, spellings
+from srcaps_lib.config.settings import FIELDS
+from srcaps_lib.losses import WeightedSum, loss_terms
+from srcaps_lib.models import NO_VARIANT, community, variant_names
+from srcaps_lib.models.building import Trained, assemble, silence_last_layer
+from srcaps_lib.models.community import COMMUNITY
 
 # Raise this when a change to the loop or the data would train one recipe to other weights. A test notices.
-TRAINING_VERSION = 1
-DEFAULT_MODEL = "srcaps"
-COMMUNITY = "spandrel"  # In place of a model's name: the weights say what the network is.
-Weights = dict[str, Tensor]
+TRAINING_VERSION = 2
+WEIGHTS_DRAWN_IN_TURN = 1  # The version whose starting weights came from one stream, and not each from its name.
 
 
 class Budget(BaseModel):
-    """How much a run trains, and how. A field at its default is left out of the run's name."""
+    """How much a run trains, and how.
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    Any other setting with `Role.IN_RECIPE` is an attribute too. It is stored only when it differs from its default,
+    so adding one leaves the names of all runs as they are.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="allow")
 
     scale: int
     start: str
@@ -38,15 +43,24 @@ class Budget(BaseModel):
     optimizer_options: dict[str, Any]
     beta2: float
     learning_rate: float
-    loss_learning_rate: float | None  # None if the loss has no parameters.
+    loss_learning_rate: float | None  # None if the loss has nothing to learn.
     schedule: str
     precision: str
     train_fingerprint: str
     training_version: int
-    ema: float | None = None
-    gradient_clip: float | None = None
-    degradation: str = "none"
     start_weights: str | None = None  # A hash of the weights that are fine-tuned.
+
+    @model_validator(mode="before")
+    @classmethod
+    def _leave_defaults_unsaid(cls, values: dict[str, Any]) -> dict[str, Any]:
+        others = [name for name in values if name in FIELDS and name not in cls.model_fields]
+        unsaid = [name for name in others if values[name] == FIELDS[name].default]
+        return {name: value for name, value in values.items() if name not in unsaid}
+
+    def __getattr__(self, name: str) -> Any:
+        if has_role(name, Role.IN_RECIPE):
+            return (self.model_extra or {}).get(name, FIELDS[name].default)
+        return super().__getattr__(name)  # type: ignore[misc]
 
     def __str__(self) -> str:
         return f"x{self.scale}, {self.steps:,} steps of {self.batch_size} patches of {self.patch_size} px"
@@ -59,7 +73,8 @@ class Recipe(BaseModel):
     options: dict[str, Any]
     variant: str
     loss: str
-    definitions: dict[str, str]  # Hashes of the source text of the user's own model, variants and losses.
+    keywords: dict[str, dict[str, Any]] = {}  # Of variants, losses and the augmentation, by names like "loss mine".
+    definitions: dict[str, str]  # Hashes of the user's own code, by such names, and of a sum's weights, as "terms".
     budget: Budget
 
     @property
@@ -72,95 +87,110 @@ class Recipe(BaseModel):
 
     @property
     def label(self) -> str:
-        return " ".join([self.model, self.loss, *[self.variant] * (self.variant != NO_VARIANT)])
+        if self.variant == NO_VARIANT:
+            return f"{self.model} {self.loss}"
+        return f"{self.model} {self.loss} {self.variant}"
+
+    @property
+    def own_code(self) -> list[str]:
+        return [name for name in self.definitions if name != "terms"]
+
+    @property
+    def has_own_network(self) -> bool:
+        return any(name.startswith(("model ", "variant ")) for name in self.definitions)
+
+    @property
+    def has_our_network(self) -> bool:
+        """Ours take a picture of any size, so they can be tried on a small one."""
+        return self.model != COMMUNITY and not self.has_own_network
+
+    def _keywords_by_spelling(self) -> Iterator[tuple[list[str], Any]]:
+        for entry, values in {f"model {self.model}": self.options, **self.keywords}.items():
+            for keyword, value in values.items():
+                yield spellings(entry.partition(" ")[0], keyword), value
 
     @property
     def choices(self) -> dict[str, Any]:
-        """The model's options and the budget, by the names of their settings."""
-        return self.options | self.budget.model_dump(exclude={"train_fingerprint", "training_version"})
+        """The model's options, other keywords and the budget, by the names of their settings."""
+        choices = {names[0]: value for names, value in self._keywords_by_spelling()}
+        choices |= {name: getattr(self.budget, name) for name in names_with(Role.IN_RECIPE)}
+        return choices | {"start_weights": self.budget.start_weights}
 
-    def build(self, weights: Weights | None = None) -> nn.Module:
-        """The network, with those of `weights` that fit it."""
-        if self.model == COMMUNITY:
-            return community.from_state_dict(weights or {})
-        options = {name: self._restored(name, value) for name, value in self.options.items()}
-        model = build_model(self.model, self.budget.scale, self.variant, self.budget.start, **options)
-        # The extra tails of `multi_scale` start as copies of the main one.
-        copies = {
-            f"extra_tails.{index}.{name.removeprefix('tail.')}": value
-            for index in range(len(getattr(model, "extra_tails", ())))
-            for name, value in (weights or {}).items()
-        }
-        ours, offered = model.state_dict(), copies | (weights or {})
-        fitting = {name: value for name, value in offered.items() if name in ours and ours[name].shape == value.shape}
-        model.load_state_dict(fitting, strict=False)
-        return model
-
-    def _restored(self, name: str, value: Any) -> Any:
-        if not isinstance(value, dict):
-            return value
-        return ast.literal_eval(value["literal"]) if "literal" in value else model_options(self.model, **value)[name]
+    def value_of(self, setting: str) -> Any:
+        """None if this recipe has no such setting."""
+        for names, value in self._keywords_by_spelling():
+            if setting in names:
+                return value
+        return self.choices.get(setting)
 
     def with_budget(self, **changes: Any) -> "Recipe":
         return self.model_copy(update={"budget": self.budget.model_copy(update=changes)})
 
+    def build(
+        self, trained: Trained | None = None, after_stage: Callable[[nn.Module], None] = lambda _: None
+    ) -> nn.Module:
+        """The network, drawn from the generators as they stand, with those of the trained weights that fit it."""
+        if self.model == COMMUNITY:
+            return community.from_state_dict(trained.weights if trained else {})
+        budget = self.budget
+        options = _restored("model", self.model, self.options)
+        variants = {name: self._keywords_of("variant", name) for name in variant_names(self.variant)}
+        return assemble(self.model, budget.scale, options, variants, budget.start, trained, after_stage)
 
-def source_digest(entry: Any) -> str | None:
-    """A hash of an entry's own text, less its comments. None for this library's, which a release may reword."""
-    definition = getattr(entry, "func", entry)
-    definition = definition if inspect.isclass(definition) or inspect.isroutine(definition) else type(definition)
-    if str(definition.__module__).startswith("srcaps_lib."):
-        return None
-    # Python finds the text of a notebook cell's functions, but not of its classes.
-    members = vars(definition).values() if inspect.isclass(definition) else [definition]
-    texts = []
-    for function in filter(inspect.isfunction, members):
-        with suppress(OSError, SyntaxError):  # No text was kept, or it is a lambda in the middle of a statement.
-            texts.append(ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(function)))))
-    return digest(texts)
+    def network_at_start(self, seed: int, trained: Trained | None = None) -> nn.Module:
+        budget = self.budget
+        if budget.training_version == WEIGHTS_DRAWN_IN_TURN or self.model == COMMUNITY:
+            with seeded(seed):
+                return self.build(trained)
+        network = built_by_name(lambda after_stage: self.build(trained, after_stage), seed)
+        if budget.start == "interpolating" and not (trained or hasattr(network, "start_as_interpolator")):
+            with seeded():
+                silence_last_layer(network, budget.patch_size // budget.scale)
+        return network
+
+    def build_loss(self) -> WeightedSum:
+        keywords = {name: self._keywords_of("loss", name) for name in loss_terms(self.loss)}
+        return WeightedSum(self.loss, self.budget.patch_size, keywords)
+
+    def build_augmentation(self) -> Augmentation | None:
+        name = self.budget.augmentation
+        if name == NO_AUGMENTATION:
+            return None
+        return Augmentation(name, self._keywords_of("augmentation", name), self.budget.patch_size)
+
+    def _keywords_of(self, kind: str, name: str) -> dict[str, Any]:
+        return _restored(kind, name, self.keywords.get(f"{kind} {name}", {}))
 
 
-def definitions_of(model: str, variant: str, loss: str) -> dict[str, str]:
-    entries = {f"model {model}": MODELS[model]} if model != COMMUNITY else {}
-    entries |= {f"variant {name}": VARIANTS[name] for name in variant_names(variant)}  # type: ignore[misc]
-    entries |= {f"loss {name}": LOSSES[name] for name in loss_terms(loss)}  # type: ignore[misc]
-    found = {name: text for name, entry in entries.items() if (text := source_digest(entry))}
-    return found | ({} if loss_terms(loss) == {loss: 1} else {"terms": digest(loss_terms(loss))})
-
-
-def stored_options(model: str, size: str, overrides: dict[str, Any]) -> dict[str, Any]:
+def stored_keywords(kind: str, name: str, size: str, overrides: dict[str, Any]) -> dict[str, Any]:
     """In JSON. A value such as a tuple is kept as its text, and one such as a class as the size that has it."""
-    defaults, stored = model_options(model, size=""), dict[str, Any]()
-    for name, value in model_options(model, size, **overrides).items():
+    defaults = defaults_of(kind, name)
+    stored: dict[str, Any] = {}
+    for keyword, value in (defaults_of(kind, name, size) | overrides).items():
+        if value is REQUIRED:
+            spelling = spellings(kind, keyword)[0]
+            raise SettingsError(f"The {kind} {name} has no default for {keyword}. Set it, as in -p {spelling} VALUE.")
         if isinstance(value, int | float | str):
-            stored[name] = value
-        elif value is not defaults[name]:
+            stored[keyword] = value
+        elif value is not defaults[keyword]:
             try:
-                stored[name] = {"literal": repr(ast.literal_eval(repr(value)))}
+                stored[keyword] = {"literal": repr(ast.literal_eval(repr(value)))}
             except (ValueError, SyntaxError):
-                if name in overrides:
-                    raise SettingsError(f"{name} must be a number, a text, or a list of those, to be stored.") from None
-                stored[name] = {"size": size}
+                if keyword in overrides:
+                    raise SettingsError(
+                        f"{keyword} must be a number, a text, or a list of those, to be stored."
+                    ) from None
+                stored[keyword] = {"size": size}
     return stored
 
 
-def make_recipe(settings: Settings, train: ImageSet) -> Recipe:
-    """Of the first model, loss and variant that `settings` name."""
-    model, variant = (*settings.model, DEFAULT_MODEL)[0], (*settings.variant, NO_VARIANT)[0]
-    loss = (*settings.loss, settings.control_loss)[0]
-    with torch.random.fork_rng(devices=[]):
-        learns = any(True for _ in build_loss(loss, settings.patch_size).parameters())
-    shared = {name: getattr(settings, name) for name in Budget.model_fields.keys() & Settings.model_fields.keys()}
-    shared |= {
-        "optimizer_options": settings.optimizer_arguments,
-        "learning_rate": settings.rate,
-        "loss_learning_rate": (settings.loss_learning_rate or settings.rate) if learns else None,
-    }
-    return Recipe(
-        model=model,
-        options=stored_options(model, settings.size, settings.model_overrides),
-        variant=variant,
-        loss=loss,
-        definitions=definitions_of(model, variant, loss),
-        budget=Budget(**shared, train_fingerprint=train.fingerprint, training_version=TRAINING_VERSION),
-    )
+def _restored(kind: str, name: str, stored: dict[str, Any]) -> dict[str, Any]:
+    keywords = {}
+    for keyword, value in stored.items():
+        if not isinstance(value, dict):
+            keywords[keyword] = value
+        elif "literal" in value:
+            keywords[keyword] = ast.literal_eval(value["literal"])
+        else:
+            keywords[keyword] = defaults_of(kind, name, value["size"])[keyword]
+    return keywords

@@ -7,7 +7,10 @@ import pandas as pd
 from srcaps_lib.base import files
 from srcaps_lib.base.errors import StorageError
 from srcaps_lib.metrics import MetricKey
+from srcaps_lib.models import NO_VARIANT
+from srcaps_lib.models.community import COMMUNITY
 from srcaps_lib.runs.behaviour import Behaviour, agree, format_1
+from srcaps_lib.runs.run import Run
 
 COLUMNS = ["dataset", "fingerprint", "image", "protocol", "metric", "value"]
 Metrics = dict[MetricKey, Behaviour]
@@ -17,11 +20,31 @@ def no_scores() -> pd.DataFrame:
     return pd.DataFrame(columns=COLUMNS).astype({"value": float})
 
 
+def may_be_of_another_network(folder: Path) -> bool:
+    """Before format 3, scoring took shortcuts that only our own networks allow, without checking."""
+    run, record = Run(folder), folder / "scores.json"
+    if not (run.is_started and (folder / "scores.csv").exists()) or run.config.format >= 3:
+        return False
+    if record.exists() and files.read_json(record).get("is_by_forward"):
+        return False
+    recipe = run.config.recipe
+    entries = [f"variant {name}" for name in recipe.variant.split("+") if name != NO_VARIANT]
+    if recipe.model != COMMUNITY:
+        entries.append(f"model {recipe.model}")
+    return recipe.has_own_network or any(entry not in format_1() for entry in entries)
+
+
+def sets_scored_on(folder: Path) -> dict[str, str]:
+    """Their names by their fingerprints."""
+    scores = files.read_csv(folder / "scores.csv", COLUMNS[:-1])
+    return dict(zip(scores.fingerprint, scores.dataset, strict=True))
+
+
 def _read(folder: Path) -> tuple[pd.DataFrame, dict[str, Behaviour]]:
     path, record = folder / "scores.csv", folder / "scores.json"
-    if not path.exists():
-        return no_scores(), {}
     try:
+        if not path.exists() or may_be_of_another_network(folder):
+            return no_scores(), {}
         scores = files.read_csv(path, COLUMNS[:-1])[COLUMNS]
         if not record.exists():
             return scores, {name.removeprefix("metric "): found for name, found in format_1().items()}
@@ -29,7 +52,7 @@ def _read(folder: Path) -> tuple[pd.DataFrame, dict[str, Behaviour]]:
         if vouched["sha256"] != files.checksum(path):
             raise ValueError("another checksum")
         return scores, vouched["metrics"]
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise StorageError(f"{path} is damaged. Repeat the run's command, and its images are scored again.") from error
 
 
@@ -54,7 +77,9 @@ def write_scores(folder: Path, scores: pd.DataFrame, metrics: Metrics) -> None:
         pass  # Nothing in a damaged file is worth keeping.
     # The record comes first. A kill between the two then leaves a mismatch, not scores that pass for format 1's.
     content = files.to_csv(scores[COLUMNS])
-    files.write_json(folder / "scores.json", {"sha256": files.checksum(content), "metrics": record})
+    files.write_json(
+        folder / "scores.json", {"sha256": files.checksum(content), "is_by_forward": True, "metrics": record}
+    )
     files.write_file(folder / "scores.csv", content)
 
 

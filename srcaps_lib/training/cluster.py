@@ -98,9 +98,10 @@ def _check_nodes(outputs: Path) -> None:
         answers = ray.get([task.options(scheduling_strategy=place).remote() for place in places])
     finally:
         token.unlink()
-    if problems := [
+    problems = [
         f"{node['NodeManagerHostname']} {answer}." for node, answer in zip(nodes, answers, strict=True) if answer
-    ]:
+    ]
+    if problems:
         raise StorageError("The cluster cannot run this study:\n- " + "\n- ".join(problems))
 
 

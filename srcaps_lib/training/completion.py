@@ -7,8 +7,10 @@ from typing import TypeAlias
 import pandas as pd
 
 from srcaps_lib import runs
-from srcaps_lib.base.errors import TrainingError, WorkbookError, WriteError
+from srcaps_lib.base.errors import StorageError, TrainingError, WorkbookError, WriteError
 from srcaps_lib.base.hardware import find_device
+from srcaps_lib.base.own_code import explanation
+from srcaps_lib.runs.finding import first_config
 from srcaps_lib.training.distributed import train_on_devices
 from srcaps_lib.training.job import Job
 from srcaps_lib.training.loop import Observer, train
@@ -26,7 +28,11 @@ def complete(job: Job, observe: Observer | None = None, wait: bool = True) -> Ou
             if reason := run.divergence:
                 return reason
             if not run.is_done:
-                (train_on_devices if job.settings.devices > 1 else train)(job, observe)
+                _check_folder_is_its_own(job)
+                if job.settings.devices > 1:
+                    train_on_devices(job, observe)
+                else:
+                    train(job, observe)
             run.check_records()  # Found here, damage costs this arm; found by a view, it would cost the report.
             weights = run.read_weights()
             load = cache(lambda: run.load_model(weights).to(find_device(job.settings.device)))
@@ -36,4 +42,13 @@ def complete(job: Job, observe: Observer | None = None, wait: bool = True) -> Ou
         except Exception as error:
             if not isinstance(error, TrainingError):
                 run.log("failed: " + traceback.format_exc())
-            return str(error) if isinstance(error, WorkbookError) else f"{type(error).__name__}: {error}"
+            return str(error) if isinstance(error, WorkbookError) else explanation(error)
+
+
+def _check_folder_is_its_own(job: Job) -> None:
+    """It was free when this job was planned, but one whose code does something else may have taken it since."""
+    other = first_config(job.recipe_folder)
+    if other and not other.is_of(job.recipe, job.behaviour):
+        raise StorageError(
+            f"A job with other code has taken {job.recipe_folder}. Repeat the command, for a new folder."
+        )

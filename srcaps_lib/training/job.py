@@ -9,6 +9,7 @@ from srcaps_lib.config import Settings
 from srcaps_lib.data.patches import Patches
 from srcaps_lib.data.splits import Splits
 from srcaps_lib.metrics import MetricKey
+from srcaps_lib.models.building import Trained
 from srcaps_lib.runs import Run
 from srcaps_lib.runs.behaviour import Behaviour
 from srcaps_lib.runs.recipe import Recipe
@@ -19,19 +20,26 @@ from srcaps_lib.training.starts import Start
 @dataclass(frozen=True, eq=False)
 class Job:
     recipe: Recipe
-    behaviour: Behaviour
     seed: int
     recipe_folder: Path
+    settings: Settings  # For what leaves the weights alone: devices, validation, logging.
     data: Splits
     metrics: Metrics
-    settings: Settings  # For what leaves the weights alone: devices, validation, logging.
-    start: Start | None = None
+    start: Start | None
+    multiply_adds_per_pixel: int
+    behaviour: Behaviour
+    code: dict[str, str]  # A hash of each piece of the user's code.
+    restless: tuple[str, ...]  # The pieces that change as it runs, such as a list that it logs to.
     extra_validation: MetricKey | None = None  # Followed beside PSNR.
     gpu_share: float = 1.0
 
     @property
     def run(self) -> Run:
         return Run(self.recipe_folder / f"seed-{self.seed}")
+
+    @property
+    def trained(self) -> Trained | None:
+        return self.start.trained if self.start else None
 
     def patches(self, device: torch.device) -> Patches:
         budget, seed = self.recipe.budget, self.seed

@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from srcaps_lib.base.errors import TrainingError
 from srcaps_lib.base.hardware import find_device, reusing_memory, using_threads
+from srcaps_lib.base.randomness import seeded
 from srcaps_lib.metrics import score
-from srcaps_lib.models.cost import count_parameters, multiply_adds_per_pixel
+from srcaps_lib.models.cost import count_parameters
 from srcaps_lib.runs import RunConfig
 from srcaps_lib.training.job import Job
 from srcaps_lib.training.loggers import open_loggers
@@ -34,7 +36,7 @@ def train(job: Job, observe: Observer | None = None, fabric: "Fabric | None" = N
     """Train to the last step, from the checkpoint if there is one. The caller holds the run's lock."""
     fabric = fabric or make_fabric(find_device(job.settings.device), job.recipe.budget.precision)
     torch.backends.cudnn.benchmark = True
-    with torch.random.fork_rng(devices=[]), reusing_memory(), using_threads(torch.get_num_threads()):
+    with seeded(), reusing_memory(), using_threads(torch.get_num_threads()):
         _Training(job, fabric).run_to_end(observe or (lambda step, history: None))
 
 
@@ -45,72 +47,91 @@ def checkpoint_interval(seconds_trained: float) -> float:
 class _Training:
     def __init__(self, job: Job, fabric: "Fabric") -> None:
         self.job, self.run, self.fabric, self.budget = job, job.run, fabric, job.recipe.budget
-        self.writes = fabric.is_global_zero
-        self.stepper = Stepper(job.recipe, job.seed, fabric, job.start.weights if job.start else None)
+        self.writes = fabric.is_global_zero  # Of several devices, only the first does.
+        self.stepper = Stepper(job.recipe, job.seed, fabric, job.trained)
         self.patches = job.patches(fabric.device)
         self.step, self.seconds = 0, 0.0
         self.history: list[dict[str, Any]] = []
         self.unrecorded: list[Tensor] = []  # The loss's terms at each step since the history's last row.
 
     def run_to_end(self, observe: Observer) -> None:
-        steps, settings = self.budget.steps, self.job.settings
-        validation_steps = {-(-steps * part // settings.validations) for part in range(1, settings.validations + 1)}
-        self._begin()
+        if checkpoint := self.run.load_checkpoint():
+            self._resume(checkpoint)
+        else:
+            self._begin()
         with open_loggers(self.job, enabled=self.writes) as log:
             saved_at = time.monotonic()
-            while self.step < steps:
-                began = time.monotonic()
-                self.unrecorded.append(self.stepper.step(self.step, *self._batch()))
-                self.step += 1
-                self._record_compile_failure()
-                validates = self.step in validation_steps
-                row = self._losses_row() if validates or self.step % -(-steps // _HISTORY_ROWS) == 0 else None
-                self.seconds += time.monotonic() - began
-                if row and self.writes:
-                    self.history.append(row | self._validate() if validates else row)
-                    log(self.history[-1])
-                interval = settings.checkpoint_seconds or checkpoint_interval(self.seconds)
-                if self.writes and (validates or time.monotonic() - saved_at >= interval):
-                    self._save()
-                    saved_at = time.monotonic()
+            while self.step < self.budget.steps:
+                row = self._take_step()
+                if self.writes:
+                    if self._validates():
+                        row |= self._validate()
+                    if row:
+                        self.history.append(row)
+                        log(row)
+                    interval = self.job.settings.checkpoint_seconds or checkpoint_interval(self.seconds)
+                    if self._validates() or time.monotonic() - saved_at >= interval:
+                        self._save()
+                        saved_at = time.monotonic()
                 observe(self.step, self.history)
         if self.writes:
             self.run.save_history(self.history)
-            self.run.finish(self.stepper.result.state_dict(), self.seconds)
+            self.run.finish(self.stepper.result.state_dict(), self.seconds, self.stepper.loss_parameter_counts())
+
+    def _take_step(self) -> dict[str, Any]:
+        """Returns the history's next row, which is empty for most steps."""
+        began = time.monotonic()
+        self.unrecorded.append(self.stepper.step(self.step, *self._batch()))
+        self.step += 1
+        self._record_compile_failure()
+        is_due = self.step % math.ceil(self.budget.steps / _HISTORY_ROWS) == 0
+        row = self._losses_row() if is_due or self._validates() else {}
+        self.seconds += time.monotonic() - began
+        return row
+
+    def _validates(self) -> bool:
+        """Whether the last step completed another of the run's `validations` equal parts."""
+        parts, steps = self.job.settings.validations, self.budget.steps
+        return self.step * parts // steps > (self.step - 1) * parts // steps
 
     def _batch(self) -> tuple[Tensor, Tensor]:
         return self.patches.batch(self.step, self.fabric.global_rank, self.fabric.world_size)
 
+    def _compiles(self) -> bool:
+        if self.job.settings.compile != "auto":
+            return self.job.settings.compile == "true"
+        budget = self.budget
+        input_pixels = budget.steps * budget.batch_size * (budget.patch_size // budget.scale) ** 2
+        return self.job.multiply_adds_per_pixel * input_pixels >= _COMPILE_FROM.get(self.fabric.device.type, math.inf)
+
+    def _resume(self, checkpoint: dict[str, Any]) -> None:
+        self.stepper.load_state_dict(checkpoint)
+        self.step, self.seconds, self.history = checkpoint["step"], checkpoint["seconds"], checkpoint["history"]
+        self.unrecorded = [terms.to(self.fabric.device) for terms in checkpoint["unrecorded"]]
+        torch.set_num_threads(checkpoint.get("threads", torch.get_num_threads()))  # Another count rounds otherwise.
+        if self.run.provenance["compiled"]:
+            self.stepper.compile(*self._batch())
+        if self.writes:
+            self.run.log(f"resumed at step {self.step}")
+
     def _begin(self) -> None:
-        job, model = self.job, self.stepper.model
-        checkpoint = self.run.load_checkpoint()
-        cost = multiply_adds_per_pixel(model)
-        work = cost * self.budget.steps * self.budget.batch_size * (self.budget.patch_size // self.budget.scale) ** 2
-        repays = work >= _COMPILE_FROM.get(self.fabric.device.type, math.inf)
-        compiles = repays if job.settings.compile == "auto" else job.settings.compile == "true"
-        if checkpoint:
-            compiles = self.run.provenance["compiled"]
-            self.stepper.load_state_dict(checkpoint)
-            self.step, self.seconds, self.history = checkpoint["step"], checkpoint["seconds"], checkpoint["history"]
-            self.unrecorded = [terms.to(self.fabric.device) for terms in checkpoint["unrecorded"]]
-            torch.set_num_threads(checkpoint.get("threads", torch.get_num_threads()))  # Another count rounds otherwise.
-        if compiles:
+        job = self.job
+        if self._compiles():
             self.stepper.compile(*self._batch())
         if not self.writes:
             return
-        if checkpoint:
-            self.run.log(f"resumed at step {self.step}")
-            return
-        seen = (job.start.pictures if job.start else []) + job.data.train.signatures
+        earlier_pictures = job.start.description.train_pictures if job.start else ()
+        pictures: dict[str, Any] = {each["pixels"]: each for each in (*earlier_pictures, *job.data.train.signatures)}
         config = RunConfig(
             seed=job.seed,
             recipe=job.recipe,
             behaviour=job.behaviour,
-            parameters=count_parameters(model),
-            multiply_adds_per_pixel=cost,
+            code=job.code,
+            parameters=count_parameters(self.stepper.model),
+            multiply_adds_per_pixel=job.multiply_adds_per_pixel,
             train_data=job.data.train.name,
-            train_pictures=list({entry["pixels"]: entry for entry in seen}.values()),  # type: ignore[arg-type]
-            has_unknown_pictures=bool(job.start and job.start.has_unknown_pictures),
+            train_pictures=list(pictures.values()),
+            has_unknown_pictures=bool(job.start and job.start.description.has_unknown_pictures),
         )
         devices, compiled = self.fabric.world_size, bool(self.stepper.compiled)
         self.run.begin(config, provenance(self.fabric.device, devices, self.budget.precision, compiled))
@@ -124,11 +145,16 @@ class _Training:
             self.run.log(f"training without compilation from step {self.step}: {failure}")
             self.run.save_provenance(self.run.provenance | {"compiled": False, "compile_failure": failure})
 
+    def _unrecorded_table(self) -> Tensor:
+        """(steps, terms). A term that a loss adds later counts as zero until then."""
+        return pad_sequence(self.unrecorded, batch_first=True)
+
     def _check_finite(self) -> None:
-        if self.unrecorded and len(bad := (~torch.stack(self.unrecorded).sum(1).isfinite()).nonzero()):
-            self._diverge(
-                f"The loss became NaN or infinite at step {self.step - len(self.unrecorded) + int(bad[0]) + 1}."
-            )
+        if self.unrecorded:
+            is_finite = self._unrecorded_table().sum(1).isfinite().tolist()
+            if not all(is_finite):
+                step = self.step - len(is_finite) + is_finite.index(False) + 1
+                self._diverge(f"The loss became NaN or infinite at step {step}.")
         if not torch.stack([weights.isfinite().all() for weights in self.stepper.objective.parameters()]).all():
             self._diverge(f"The weights became NaN or infinite at step {self.step}.")
 
@@ -140,13 +166,15 @@ class _Training:
 
     def _losses_row(self) -> dict[str, Any]:
         self._check_finite()
-        means = torch.stack(self.unrecorded).mean(0).tolist()
+        means = self._unrecorded_table().mean(0).tolist()
         self.unrecorded = []
-        rate = float(self.stepper.optimizer.param_groups[0]["lr"])
-        terms = {f"loss_{name}": mean for name, mean in zip(self.stepper.term_names, means, strict=True)}
-        return (
-            {"step": self.step, "learning_rate": rate, "loss": sum(means)} | terms | self.stepper.loss.learned_values()
-        )
+        row = {
+            "step": self.step,
+            "learning_rate": float(self.stepper.optimizer.param_groups[0]["lr"]),
+            "loss": sum(means),
+        }
+        row |= {f"loss_{name}": mean for name, mean in zip(self.stepper.term_names, means, strict=True)}
+        return row | self.stepper.loss.learned_values()
 
     def _validate(self) -> dict[str, Any]:
         images, enlarge = self.job.data.validation, network_method(self.stepper.result)

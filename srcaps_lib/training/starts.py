@@ -1,86 +1,72 @@
-"""Weights to fine-tune from."""
+"""Where a network begins: trained weights to fine-tune, and whether a start does what its name says."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import safetensors.torch
 
-from srcaps_lib.base import files, workbook
+from srcaps_lib.base import files
 from srcaps_lib.base.errors import SettingsError
+from srcaps_lib.base.own_code import explained
+from srcaps_lib.base.randomness import seeded
 from srcaps_lib.config import Settings
-from srcaps_lib.data.cache import ImageSet, refuse
-from srcaps_lib.data.likeness import Signature, shared_pictures
-from srcaps_lib.models import NO_VARIANT, scale_of, variant_names
-from srcaps_lib.runs.recipe import COMMUNITY, Recipe, Weights, definitions_of, stored_options
-from srcaps_lib.upscale import find_run, load_model
+from srcaps_lib.models.building import Trained, shapes_of
+from srcaps_lib.models.description import Architecture, Description, describe
+from srcaps_lib.runs.recipe import Recipe
+from srcaps_lib.upscale.loading import load_as_set
+from srcaps_lib.upscale.trial import bicubic_trial_psnr, trial_psnr
+
+_WORST_INTERPOLATOR = 3.0  # dB under bicubic. Repeating each pixel is within that.
+_MOST_A_VARIANT_MAY_COST = 1.0  # dB, of trained weights.
 
 
 @dataclass(frozen=True, eq=False)
 class Start:
-    name: str
-    weights: Weights
+    description: Description
+    architecture: Architecture
+    trained: Trained
     checksum: str
-    scale: int
-    model: str
-    options: dict[str, Any]
-    variant: str
-    first_start: str  # How those weights began. That decides which channels `partial_conv` leaves alone.
-    pictures: list[Signature]
-    has_unknown_pictures: bool
-    precisions: tuple[str, ...] | None  # None: any.
-    notes: tuple[str, ...]
 
-    def check_unseen(self, tests: tuple[ImageSet, ...]) -> None:
-        refuse_training_pictures(self.name, self.pictures, tests)
-
-    def adopted_by(self, recipe: Recipe, settings: Settings) -> Recipe:
-        """`recipe` with this architecture. Variants add to it, and options may change what the weights leave open."""
-        if self.scale != settings.scale:
-            raise SettingsError(f"{self.name} enlarges x{self.scale}, but scale is {settings.scale}.")
-        edits = settings.model_overrides or recipe.variant != NO_VARIANT
-        if settings.model[:1] not in ((), (self.model,)) or (self.model == COMMUNITY and edits):
-            raise SettingsError(f"The network comes from {self.name}, so no model, option or variant can be set here.")
-        options = self.options
-        if settings.model_overrides:
-            changed = stored_options(self.model, "", settings.model_overrides)
-            options = options | {name: changed[name] for name in settings.model_overrides}
-        own = {"model": self.model, "options": options, "variant": self.variant}
-        recipe, wanted = recipe.model_copy(update=own).with_budget(start=self.first_start), recipe.variant
-        if options != self.options and _shapes(recipe.build().state_dict()) != _shapes(self.weights):
-            raise SettingsError(f"The weights of {self.name} do not fit {settings.model_overrides}. Leave those unset.")
-        variant = "+".join(variant_names(f"{self.variant}+{wanted}")) or NO_VARIANT
-        update = {"variant": variant, "definitions": definitions_of(self.model, variant, recipe.loss)}
-        return recipe.model_copy(update=update).with_budget(start_weights=self.checksum)
+    @property
+    def name(self) -> str:
+        return self.description.name
 
 
-def refuse_training_pictures(name: str, pictures: Sequence[Any], tests: tuple[ImageSet, ...]) -> None:
-    shared = ((images, index) for images in tests for _, index in shared_pictures(pictures, images.signatures))
-    refuse([f"{name} was trained on {s.name}/{s.entries[i].name}, so it cannot be tested on it." for s, i in shared])
+def open_start(settings: Settings) -> Start:
+    network = load_as_set(settings.start, settings)
+    description = describe(network)
+    assert description.architecture  # Whatever is opened has one.
+    weights = {name: value.contiguous().clone() for name, value in network.state_dict().items()}
+    checksum = files.checksum(safetensors.torch.save(weights))[:16]
+    return Start(description, description.architecture, Trained(weights, description.architecture.variant), checksum)
 
 
-def _shapes(weights: Weights) -> dict[str, Any]:
-    return {name: value.shape for name, value in weights.items()}
+def _psnr_at_start(recipe: Recipe, trained: Trained | None = None) -> float:
+    with explained(f"The network of {recipe.label} cannot enlarge a picture of 40x40"):
+        return trial_psnr(recipe.network_at_start(0, trained), recipe.budget.scale)
 
 
-def open_start(source: str) -> Start:
-    """`source` is whatever `load_model` opens."""
-    model, run = load_model(source), find_run(source)
-    weights = {name: value.contiguous().clone() for name, value in model.state_dict().items()}
-    if run:
-        recipe = run.config.recipe
-        network = recipe.model, recipe.options, recipe.variant, recipe.budget.start
-    else:
-        name, options = getattr(model, "architecture", (COMMUNITY, {}))
-        network = name, options and stored_options(name, "", options), NO_VARIANT, "random"
-    return Start(
-        run.name if run and source not in workbook.SHIPPED_MODELS else workbook.as_named(source).name,
-        weights,
-        files.checksum(safetensors.torch.save(weights))[:16],
-        scale_of(model),
-        *network,
-        pictures=run.config.train_pictures if run else [],  # type: ignore[arg-type]
-        has_unknown_pictures=run is None or run.config.has_unknown_pictures,
-        precisions=getattr(model, "precisions", None),
-        notes=getattr(model, "notes", ()),
-    )
+def interpolates(recipe: Recipe) -> bool:
+    """Whether the untrained network really does. An added layer can undo what the interpolating start has set."""
+    return _psnr_at_start(recipe) > bicubic_trial_psnr(recipe.budget.scale) - _WORST_INTERPOLATOR
+
+
+def check_keeps_its_start(recipe: Recipe, start: Start) -> None:
+    """An arm that loses its trained weights would be measured by how fast it recovers, and not by its idea."""
+    without = recipe.model_copy(update={"variant": start.architecture.variant})
+    if recipe.options != start.architecture.options:
+        with explained(f"The network of {recipe.label} cannot be built"), seeded():
+            fits = shapes_of(without.build().state_dict()) == shapes_of(start.trained.weights)
+        if not fits:
+            changed = {
+                name: value for name, value in recipe.options.items() if value != start.architecture.options.get(name)
+            }
+            raise SettingsError(f"The weights of {start.name} do not fit {changed}. Leave those unset.")
+    if recipe.variant == start.architecture.variant:
+        return
+    before, after = _psnr_at_start(without, start.trained), _psnr_at_start(recipe, start.trained)
+    if after < before - _MOST_A_VARIANT_MAY_COST:
+        raise SettingsError(
+            f"The variant {recipe.variant} wrecks the weights of {start.name}: before any training, a built-in picture "
+            f"falls from {before:.1f} to {after:.1f} dB. Let what it adds start as zero or as the identity, or "
+            "compare it from fresh weights, with start interpolating."
+        )

@@ -1,4 +1,4 @@
-"""One optimisation step, on the fastest path that the hardware has."""
+"""One optimisation step, on the fastest path that gives the network's own numbers."""
 
 import copy
 import logging
@@ -9,33 +9,23 @@ from torch import Tensor, nn
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from srcaps_lib.base.errors import TrainingError
-from srcaps_lib.losses import WeightedSum, build_loss
+from srcaps_lib.base.own_code import explained
+from srcaps_lib.base.randomness import seed_for, seed_generators, seeded
+from srcaps_lib.models.building import Trained, Weights
 from srcaps_lib.models.capsules import CapsuleBlock
-from srcaps_lib.models.network import supervised_outputs
+from srcaps_lib.models.probing import pictures, shaken
+from srcaps_lib.models.shortcuts import put_channels_last, safe_for_training
 from srcaps_lib.optimizers import SCHEDULES, build_optimizer, takes_channels_last
-from srcaps_lib.runs.recipe import Recipe, Weights
+from srcaps_lib.runs.recipe import Recipe
+from srcaps_lib.training.held_values import HeldValues
+from srcaps_lib.training.objective import Objective
 
 if TYPE_CHECKING:
     from lightning_fabric import Fabric
 
 _FABRIC_PRECISIONS: dict[str, Any] = {"float32": "32-true", "bf16": "bf16-mixed", "float16": "16-mixed"}
-
-
-class Objective(nn.Module):
-    """The network and its loss as one module, so that DDP and checkpoints cover the loss's parameters too."""
-
-    def __init__(self, model: nn.Module, loss: WeightedSum) -> None:
-        super().__init__()
-        self.model, self.loss = model, loss
-
-    def forward(self, lr: Tensor, hr: Tensor) -> dict[str, Tensor]:
-        """The loss's terms for uint8 patches. Fabric would round float inputs to bf16 on the way in."""
-        lr, hr = lr.float() / 255, hr.float() / 255
-        outputs = supervised_outputs(self.model, lr)
-        terms = self.loss.terms(outputs[-1][1], hr)
-        for index, (weight, output) in enumerate(outputs[:-1]):
-            terms[f"early_output_{index + 1}"] = weight * self.loss(output, hr)
-        return terms
+_TRIAL_SIDE = 8  # Input pixels, for trying shortcuts on our own networks.
+_COMPILED_TOLERANCE = 0.25  # Of the gradient's length. In bf16, rounding alone moves it by several percent.
 
 
 def make_fabric(device: torch.device, precision: str, devices: int = 1, has_idle_weights: bool = False) -> "Fabric":
@@ -61,116 +51,187 @@ def make_fabric(device: torch.device, precision: str, devices: int = 1, has_idle
 class Stepper:
     """A recipe's network, loss and optimiser, as `seed` starts them."""
 
-    def __init__(self, recipe: Recipe, seed: int, fabric: "Fabric", start: Weights | None = None) -> None:
-        self.budget, self.fabric = recipe.budget, fabric
-        torch.manual_seed(seed)
-        self.objective = Objective(recipe.build(start).train(), build_loss(recipe.loss, self.budget.patch_size))
-        self.model, self.loss = self.objective.model, self.objective.loss
-        layout = torch.channels_last if takes_channels_last(self.budget.optimizer) else torch.contiguous_format
-        self.objective.to(fabric.device, memory_format=layout)  # type: ignore[call-overload]
-        rates = (self.model, self.budget.learning_rate), (self.loss, self.budget.loss_learning_rate)
-        groups = [{"params": found, "lr": rate} for part, rate in rates if (found := list(part.parameters()))]
-        self.rates = [rate or 0 for _, rate in rates]
-        self.optimizer = build_optimizer(
-            self.budget.optimizer, groups, self.budget.beta2, self.budget.optimizer_options
-        )
-        self.average: AveragedModel | None = None
-        if self.budget.ema:
-            self.average = AveragedModel(self.model, multi_avg_fn=get_ema_multi_avg_fn(self.budget.ema))
+    def __init__(self, recipe: Recipe, seed: int, fabric: "Fabric", trained: Trained | None = None) -> None:
+        self.recipe, self.budget, self.seed, self.fabric = recipe, recipe.budget, seed, fabric
+        with explained(f"The network of {recipe.label} cannot be built"):
+            self.model = recipe.network_at_start(seed, trained)
+        if not self.model.training:
+            self.model.train()
+        with explained(f"The loss {recipe.loss} cannot be built"), seeded(seed_for(seed, "loss")):
+            self.loss = recipe.build_loss()
+        with (
+            explained(f"The augmentation {self.budget.augmentation} cannot be built"),
+            seeded(seed_for(seed, "batches")),
+        ):
+            self.objective = Objective(self.model, self.loss, recipe.build_augmentation())
+        self.objective.to(fabric.device)
+        self._take_shortcuts(trained)
+        self.optimizer = self._new_optimizer()
+        self.average = self._new_average(trained) if self.budget.ema else None
         self.forward = fabric.setup_module(self.objective)
+
+        self.loss_at_start = {name: value.cpu().clone() for name, value in self._loss_weights().items()}
+        holders = {"objective": self.objective, "optimizer": self.optimizer}
+        self.held = HeldValues(holders if recipe.own_code else {})
         self.term_names: list[str] = []
         self.compiled: list[nn.Module] = []
         self.compile_failure: str | None = None
+
+    def _take_shortcuts(self, trained: Trained | None) -> None:
+        side = _TRIAL_SIDE if self.recipe.has_our_network else self.budget.patch_size // self.budget.scale
+        with explained(f"The network of {self.recipe.label} cannot enlarge patches of {side} px"):
+            shortcuts = safe_for_training(lambda: self.recipe.build(trained).train(), pictures(side))
+        if not takes_channels_last(self.budget.optimizer):
+            shortcuts = [shortcut for shortcut in shortcuts if shortcut is not put_channels_last]
+        for shortcut in shortcuts:
+            shortcut(self.model)
+        self.objective.layout = torch.channels_last if put_channels_last in shortcuts else torch.contiguous_format
+
+    def _new_optimizer(self) -> torch.optim.Optimizer:
+        budget = self.budget
+        groups: list[dict[str, Any]] = [{"params": list(self.model.parameters()), "lr": budget.learning_rate}]
+        if budget.loss_learning_rate:
+            groups.append({"params": list(self.loss.parameters()), "lr": budget.loss_learning_rate})
+        with explained(f"{self.recipe.label} cannot take a step with {budget.optimizer}"):
+            return build_optimizer(budget.optimizer, groups, budget.beta2, budget.optimizer_options)
+
+    def _new_average(self, trained: Trained | None) -> AveragedModel:
+        average = AveragedModel(nn.Identity(), multi_avg_fn=get_ema_multi_avg_fn(self.budget.ema))
+        # Built, not copied: in a copy, a variant's hooks would still reach into the network that trains.
+        average.module = self.recipe.network_at_start(self.seed, trained)
+        if self.objective.layout == torch.channels_last:
+            put_channels_last(average.module)
+        average.module.to(self.fabric.device)
+        return average
 
     @property
     def result(self) -> nn.Module:
         """The network that is validated, scored and saved."""
         return self.model if self.average is None else self.average.module
 
-    def compile(self, lr: Tensor, hr: Tensor, whole: bool | None = None) -> None:
-        """Compile for batches like this one. By default the whole objective is compiled only on a single GPU."""
-        import torch._dynamo
-
-        # A study compiles the same code for many architectures, and past this limit torch silently stops compiling.
-        torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 4096
-        whole = self.fabric.device.type == "cuda" and self.fabric.world_size == 1 if whole is None else whole
-        # Elsewhere only routing gains; plain convolutions get slower. Blocks share one graph, so all cost as one.
-        blocks = (part for part in self.model.modules() if isinstance(part, CapsuleBlock))
-        self.compiled = [self.objective] if whole else list(blocks)
-        for part in self.compiled:
-            part.compile(dynamic=False, mode="reduce-overhead" if whole else None)
-        before = copy.deepcopy(self.state_dict())
-        self._backward(lr, hr)
-        self.load_state_dict(before)
-
-    def _backward(self, lr: Tensor, hr: Tensor) -> Tensor:
-        if self.compiled:
-            try:
-                return self._compiled_backward(lr, hr)
-            except Exception as error:  # CUDA graphs fail on later calls, in many ways. A real fault recurs below.
-                self.compile_failure = f"{type(error).__name__}: {error}".strip().splitlines()[0]
-            while self.compiled:
-                self.compiled.pop()._compiled_call_impl = None
-        return self._plain_backward(lr, hr)
-
-    def _compiled_backward(self, lr: Tensor, hr: Tensor) -> Tensor:
-        if self.compiled != [self.objective]:
-            return self._plain_backward(lr, hr)
-        torch.compiler.cudagraph_mark_step_begin()
-        # Or the float32 loss's backward pass would be compiled under autocast.
-        with torch._functorch.config.patch(backward_pass_autocast="off"):
-            return self._plain_backward(lr, hr)
-
-    def _plain_backward(self, lr: Tensor, hr: Tensor) -> Tensor:
-        self.optimizer.zero_grad()
-        terms = self.forward(lr, hr)
-        self.term_names = list(terms)
-        values = torch.stack(list(terms.values()))
-        self.fabric.backward(values.sum())
-        return values.detach()
-
-    def _gradients(self, lr: Tensor, hr: Tensor) -> Tensor:
-        values = self._backward(lr, hr)
-        if self.budget.gradient_clip:
-            if scaler := getattr(self.fabric.strategy.precision, "scaler", None):
-                scaler.unscale_(self.optimizer)
-            nn.utils.clip_grad_norm_(self.objective.parameters(), self.budget.gradient_clip)
-        return self._averaged(values)
-
     def step(self, step: int, lr: Tensor, hr: Tensor) -> Tensor:
         """Returns the loss's terms, still on the device: reading them would make the host wait."""
-        for group, rate in zip(self.optimizer.param_groups, self.rates, strict=False):
-            group["lr"] = rate * SCHEDULES[self.budget.schedule](step, self.budget.steps)
-        values = self._gradients(lr, hr)
+        share = SCHEDULES[self.budget.schedule](step, self.budget.steps)
+        rates = self.budget.learning_rate, self.budget.loss_learning_rate or 0
+        for group, rate in zip(self.optimizer.param_groups, rates, strict=False):
+            group["lr"] = rate * share
+        values = self._gradients(step, lr, hr)
         if isinstance(self.optimizer, torch.optim.LBFGS):
-            self.optimizer.step(lambda: self._gradients(lr, hr).sum())
+            self.optimizer.step(lambda: self._gradients(step, lr, hr).sum())
         else:
             self.fabric.strategy.precision.optimizer_step(self.optimizer)
         if self.average is not None:
             self.average.update_parameters(self.model)
         return values
 
-    def _averaged(self, values: Tensor) -> Tensor:
-        """Over the devices."""
-        return values if self.fabric.world_size == 1 else self.fabric.all_reduce(values)  # type: ignore[return-value]
+    def _gradients(self, step: int, lr: Tensor, hr: Tensor) -> Tensor:
+        values = self.backward(step, lr, hr)
+        if self.budget.gradient_clip:
+            if scaler := getattr(self.fabric.strategy.precision, "scaler", None):
+                scaler.unscale_(self.optimizer)
+            nn.utils.clip_grad_norm_(self.objective.parameters(), self.budget.gradient_clip)
+        if self.fabric.world_size > 1:
+            return self.fabric.all_reduce(values)  # type: ignore[return-value]
+        return values
+
+    def backward(self, step: int, lr: Tensor, hr: Tensor) -> Tensor:
+        if self.compiled:
+            try:
+                return self._compiled_backward(step, lr, hr)
+            except Exception as error:  # CUDA graphs fail on later calls, in many ways. A real fault recurs below.
+                self._stop_compiling(f"{type(error).__name__}: {error}".strip().splitlines()[0])
+        return self._plain_backward(step, lr, hr)
+
+    def _compiled_backward(self, step: int, lr: Tensor, hr: Tensor) -> Tensor:
+        torch.compiler.cudagraph_mark_step_begin()
+        if self.compiled != [self.objective]:
+            return self._plain_backward(step, lr, hr)
+        # Or the float32 loss's backward pass would be compiled under autocast.
+        with torch._functorch.config.patch(backward_pass_autocast="off"):
+            return self._plain_backward(step, lr, hr)
+
+    def _plain_backward(self, step: int, lr: Tensor, hr: Tensor) -> Tensor:
+        self.optimizer.zero_grad()
+        # Each step's random numbers follow from its number, so arms stay paired and a resumed run draws the same.
+        seed = seed_for(self.seed, step, self.fabric.global_rank)
+        seed_generators(seed)
+        if self.recipe.own_code:
+            terms = self.forward(lr, hr, step / self.budget.steps, seed)
+        else:  # Ours use neither, and a number that changes would have them compiled anew at every step.
+            terms = self.forward(lr, hr)
+        self.term_names += [name for name in terms if name not in self.term_names]
+        values = torch.stack(
+            [terms[name] if name in terms else lr.new_zeros((), dtype=torch.float32) for name in self.term_names]
+        )
+        if values.requires_grad:  # A loss may have nothing to say yet.
+            self.fabric.backward(values.sum())
+        return values.detach()
+
+    def compile(self, lr: Tensor, hr: Tensor, whole: bool | None = None) -> None:
+        """Compile for batches like this one, if that keeps the gradient. By default, whole only on a single GPU."""
+        import torch._dynamo
+
+        # A study compiles the same code for many architectures, and past this limit torch silently stops compiling.
+        torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 4096
+        if whole is None:
+            whole = self.fabric.device.type == "cuda" and self.fabric.world_size == 1
+        expected = self._trial_gradient(lr, hr)
+        if not whole:  # There only routing gains; plain convolutions get slower. All blocks share one graph.
+            self.compiled = [part for part in self.model.modules() if isinstance(part, CapsuleBlock)]
+        elif self.recipe.own_code:
+            self.compiled = [self.model]
+        else:
+            self.compiled = [self.objective]
+        for part in self.compiled:
+            part.compile(dynamic=False, mode="reduce-overhead" if whole else None)
+        found = self._trial_gradient(lr, hr)
+        if found.shape != expected.shape or (found - expected).norm() > _COMPILED_TOLERANCE * expected.norm():
+            self._stop_compiling("the compiled network gave another gradient")
+
+    def _trial_gradient(self, lr: Tensor, hr: Tensor) -> Tensor:
+        before = copy.deepcopy(self.state_dict())
+        with shaken(self.model):
+            values = self.backward(0, lr, hr)
+        gradients = [weights.grad.flatten() for weights in self.model.parameters() if weights.grad is not None]
+        self.load_state_dict(before)
+        return torch.cat([values, *gradients])
+
+    def _stop_compiling(self, reason: str) -> None:
+        self.compile_failure = reason
+        while self.compiled:
+            self.compiled.pop()._compiled_call_impl = None
+
+    def _loss_weights(self) -> Weights:
+        return self.loss.state_dict(prefix="loss.")
+
+    def _has_changed(self, name: str, value: Tensor) -> bool:
+        return name not in self.loss_at_start or not torch.equal(value.cpu(), self.loss_at_start[name])
+
+    def loss_parameter_counts(self) -> dict[str, int]:
+        parameters = dict(self.loss.named_parameters(prefix="loss"))
+        trained = [value for name, value in parameters.items() if self._has_changed(name, value)]
+        return {
+            "loss_parameters": sum(value.numel() for value in parameters.values()),
+            "trained_loss_parameters": sum(value.numel() for value in trained),
+        }
 
     def state_dict(self) -> dict[str, Any]:
-        on_cuda = self.fabric.device.type == "cuda"
+        # What the loss has not changed, such as a frozen network, is built again.
+        weights = {name: value for name, value in self.objective.state_dict().items() if self._has_changed(name, value)}
         return {
-            "objective": self.objective.state_dict(),
+            "objective": weights,
+            "held": self.held.state_dict(),
+            "term_names": list(self.term_names),
             "optimizer": self.optimizer.state_dict(),
             "average": None if self.average is None else self.average.state_dict(),
             "scaler": self.fabric.strategy.precision.state_dict(),
-            "random": torch.get_rng_state(),  # For users' models with dropout; ours draw nothing.
-            "cuda_random": torch.cuda.get_rng_state(self.fabric.device) if on_cuda else None,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.objective.load_state_dict(state["objective"])
+        self.objective.load_state_dict(self.loss_at_start | state["objective"])
+        self.held.load_state_dict(state.get("held", {}))
+        self.term_names = list(state.get("term_names", ()))
         self.optimizer.load_state_dict(state["optimizer"])
         if self.average is not None:
             self.average.load_state_dict(state["average"])
         self.fabric.strategy.precision.load_state_dict(state["scaler"])
-        torch.set_rng_state(state["random"])
-        if self.fabric.device.type == "cuda" and state["cuda_random"] is not None:
-            torch.cuda.set_rng_state(state["cuda_random"], self.fabric.device)

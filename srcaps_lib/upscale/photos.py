@@ -8,21 +8,20 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import count
 from pathlib import Path
 
 from torch import Tensor, nn
 
 from srcaps_lib.base import workbook
 from srcaps_lib.base.errors import DataError, SettingsError, StorageError
-from srcaps_lib.base.files import storage_errors, write_file
+from srcaps_lib.base.files import numbered, storage_errors, write_file
 from srcaps_lib.base.progress import Progress
 from srcaps_lib.data.layouts import name_key
 from srcaps_lib.data.sources import built_in_photo
 from srcaps_lib.images import IMAGE_SUFFIXES, Photo, bicubic, on_background, png, read_photo
 from srcaps_lib.images.crops import busiest_window
 from srcaps_lib.images.decoding import NotAPictureError
-from srcaps_lib.upscale import ApproximateTilingWarning, checked_factor
+from srcaps_lib.upscale.enlarging import ApproximateTilingWarning, checked_factor
 from srcaps_lib.upscale.pixels import enlarge_photo
 
 EXAMPLE = "chelsea.png"
@@ -88,12 +87,6 @@ def enlarge_files(
     return results
 
 
-def raise_for_failures(results: list[Enlargement]) -> None:
-    tried = [result for result in results if not result.is_skipped]
-    if failures := [f"{result.name}: {result.note}" for result in tried if result.output is None]:
-        raise DataError(f"{len(failures)} of {len(tried)} files were not enlarged:\n- " + "\n- ".join(failures))
-
-
 def encode_photo(photo: Photo) -> bytes:
     """A PNG file that is shown and printed as the photo's own was."""
     chunks = dict([*photo.colour_chunks.items(), _OWN_MARK])
@@ -114,7 +107,7 @@ def _walk(folder: Path, destination: Path, seen: set[Path]) -> Iterator[tuple[Pa
             yield path, "It cannot be opened."
         elif path.is_file():
             is_own = path.resolve().is_relative_to(destination.resolve()) and _OWN_MARK in png.leading_chunks(path)
-            yield path, "It is an earlier result. To enlarge it again, choose another destination." * is_own
+            yield path, "It is an earlier result. To enlarge it again, choose another destination." if is_own else ""
         elif path.resolve() == destination.resolve():
             yield path, "It is the destination."
         elif path.resolve() in seen:
@@ -137,17 +130,13 @@ def _output_stems(sources: list[Path], root: Path, destination: Path, factor: in
 
 def _save_new(stem: Path, content: bytes, taken: set[Path]) -> Path:
     """Overwrites nothing. A file that already holds this content is kept as the output."""
-    for number in count(1):
-        path = stem.with_name(stem.name + f"-{number}" * (number > 1) + ".png")
+    for name in numbered(stem.name):
+        path = stem.with_name(f"{name}.png")
         if not (path.exists() or path.is_symlink()):
             write_file(path, content)
             break
-        if (
-            path not in taken
-            and path.is_file()
-            and path.stat().st_size == len(content)
-            and path.read_bytes() == content
-        ):
+        could_be_ours = path not in taken and path.is_file() and path.stat().st_size == len(content)
+        if could_be_ours and path.read_bytes() == content:
             break
     taken.add(path)
     return path

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from srcaps_lib.images import Photo, bicubic, to_pixels, to_tensor
 from srcaps_lib.images.crops import widened
 from srcaps_lib.models.layers import COLOURS, Bicubic
-from srcaps_lib.upscale import check_output_size, for_each_tile, upscale
+from srcaps_lib.upscale.enlarging import check_output_size, for_each_tile, upscale
 
 _DEEP_WHITE = 65535
 _FAINT = 32  # A pixel this many times more transparent than a neighbour hardly shows, so its colour may be anything.
@@ -31,7 +31,8 @@ def enlarge_photo(
     height, width, channels = photo.pixels.shape
     check_output_size(height, width, factor)
     pixels = np.empty((height * factor, width * factor, channels), photo.pixels.dtype)
-    source, colours = _with_visible_colours(photo).pixels, channels - photo.has_alpha
+    source = _with_visible_colours(photo).pixels
+    colours = channels - 1 if photo.has_alpha else channels
     is_deep = pixels.dtype == np.uint16
     low, high = _used_range(source[..., :colours]) if is_deep else (0.0, 1.0)
     image = to_tensor(source[..., :colours]).sub_(low).div_(high - low).clamp_(0, 1).expand(COLOURS, -1, -1)

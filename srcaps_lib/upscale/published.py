@@ -1,54 +1,36 @@
-"""Other people's weights files. EDSR and RCAN become our networks, and spandrel opens the rest."""
+"""Published EDSR and RCAN weights, as our own networks."""
 
 import math
 import re
 from itertools import product
-from pathlib import Path
 from typing import Any
 
-import safetensors.torch
 import torch
 from torch import Tensor, nn
 
 from srcaps_lib.base.errors import StorageError
-from srcaps_lib.data.sources import built_in_photo
-from srcaps_lib.images import bicubic, downscale, read_image
-from srcaps_lib.models import build_model, community
+from srcaps_lib.models import build_model
+from srcaps_lib.models.building import Weights
+from srcaps_lib.models.description import Architecture, note_down
 from srcaps_lib.models.layers import DIV2K_MEAN
 from srcaps_lib.models.rcan import ChannelAttention
+from srcaps_lib.runs.recipe import stored_keywords
+from srcaps_lib.upscale.trial import bicubic_trial_psnr, trial_in_words, trial_psnr
 
-Weights = dict[str, Tensor]
 Shift = tuple[Tensor, Tensor]  # A matrix (3, 3) and an offset (3,), applied to each pixel.
 
-_WRAPPERS = ("params_ema", "params", "state_dict")
 # The official code's and BasicSR's parts, in the order of the layers.
 _SECTIONS = ("head", "conv_first", "body", "conv_after_body", "tail", "upsample", "conv_last")
-_TRIAL_SIDE = 40  # Input pixels.
 _TOLERANCE = 1.0  # dB under bicubic, where a network that was trained for looks may score.
 
 
-def load_published(path: Path) -> nn.Module:
-    """The network's kind, size and scale follow from the file's names and shapes. No code in the file runs."""
-    try:
-        with path.open("rb") as file:
-            is_safetensors = file.read(9)[8:] == b"{"
-            file.seek(0)
-            stored = (
-                safetensors.torch.load(file.read()) if is_safetensors else torch.load(file, "cpu", weights_only=True)
-            )
-    except Exception as error:  # A damaged pickle can raise anything.
-        raise StorageError(
-            f"{path} is damaged, or holds more than plain weights. Save the network's state_dict() alone."
-        ) from error
-    try:
-        with torch.random.fork_rng(devices=[]), torch.no_grad():
-            found = _as_edsr_or_rcan(stored)
-            return (_best_reading(*found) if found else community.from_state_dict(stored)).eval()
-    except StorageError as error:
-        raise StorageError(f"{path} cannot be used. {error}") from error
+def as_edsr_or_rcan(weights: Weights) -> nn.Module | None:
+    """The network's kind, size and scale follow from the names and shapes. None if they are another network's."""
+    found = _recognised(weights)
+    return _best_reading(*found) if found else None
 
 
-def _as_edsr_or_rcan(stored: Any) -> tuple[str, int, dict[str, Any], Weights, list[Shift]] | None:
+def _recognised(stored: Weights) -> tuple[str, int, dict[str, Any], Weights, list[Shift]] | None:
     """The model's name, scale and options, its weights under our names, and the file's mean-shift layers."""
 
     def count(pattern: str) -> int:
@@ -59,8 +41,7 @@ def _as_edsr_or_rcan(stored: Any) -> tuple[str, int, dict[str, Any], Weights, li
         return _SECTIONS.index(key.split(".")[0]), numbers, key.endswith("bias")
 
     try:
-        stored = next((stored[wrapper] for wrapper in _WRAPPERS if wrapper in stored), stored)
-        stored = {key.removeprefix("module."): value.float() for key, value in stored.items()}
+        stored = {key: value.float() for key, value in stored.items()}
         shifts = [
             (stored.pop(f"{layer}.weight").view(3, 3), stored.pop(f"{layer}.bias"))
             for layer in ("sub_mean", "add_mean")
@@ -72,10 +53,8 @@ def _as_edsr_or_rcan(stored: Any) -> tuple[str, int, dict[str, Any], Weights, li
         options: dict[str, Any]
         if gates := count(r"body\.\d+\..*\.(conv_du\.0|attention\.1)\.weight"):
             layers = count(r"body\.0\..*\.(conv_du\.0|attention\.1)\.weight")
-            name, options = (
-                "rcan",
-                {"blocks": gates // layers, "layers": layers, "reduction": features // len(tensors[6])},
-            )
+            name = "rcan"
+            options = {"blocks": gates // layers, "layers": layers, "reduction": features // len(tensors[6])}
         else:
             name, options = "edsr", {"blocks": count(r"body\.\d+\.(body\.0|conv1)\.weight")}
         model = build_model(name, scale, features=features, **options)
@@ -88,32 +67,26 @@ def _as_edsr_or_rcan(stored: Any) -> tuple[str, int, dict[str, Any], Weights, li
 
 def _best_reading(name: str, scale: int, options: dict[str, Any], weights: Weights, shifts: list[Shift]) -> nn.Module:
     """A file does not record how its code scaled pixels and residuals, or whether it shifted the mean. So try each."""
-    side = _TRIAL_SIDE * scale
-    hr = read_image(built_in_photo("astronaut.png"))[None, :, 280 : 280 + side, 120 : 120 + side]
-    lr = downscale(hr, scale)
-
-    def psnr(output: Tensor) -> float:
-        return -10 * float((output.clamp(0, 1) - hr).square().mean().nan_to_num(1).log10())
 
     def read(white: int, is_shifted: bool, residual_scale: float) -> Any:
-        mean = white * is_shifted * torch.tensor(DIV2K_MEAN)
+        mean = white * torch.tensor(DIV2K_MEAN) if is_shifted else torch.zeros(3)
         used = shifts if is_shifted and len(shifts) == 2 else [(torch.eye(3), -mean), (torch.eye(3), mean)]
         return _convert(name, scale, options, weights, white, used, residual_scale)
 
-    scores = {reading: psnr(read(*reading)(lr)) for reading in product((255, 1), (True, False), (1.0, 0.1))}
+    scores = {reading: trial_psnr(read(*reading), scale) for reading in product((255, 1), (True, False), (1.0, 0.1))}
     white, is_shifted, residual_scale = best = max(scores, key=scores.__getitem__)
-    floor = psnr(bicubic(lr, scale))
-    result = f"{scores[best]:.1f} dB on a built-in picture, where bicubic scores {floor:.1f}"
-    if scores[best] < floor - _TOLERANCE:
+    result = trial_in_words(scores[best], scale)
+    if scores[best] < bicubic_trial_psnr(scale) - _TOLERANCE:
         raise StorageError(
             f"It has {name.upper()}'s layers, but no usual residual scale, pixel range or mean shift makes it restore "
             f"a picture: at best {result}. Enlarge the test images with its own code, and evaluate that folder."
         )
     model = read(*best)
-    model.notes = (
+    note = (
         f"Read as {name.upper()} with a residual scale of {residual_scale:g}, pixels up to {white} and "
-        f"{'a' if is_shifted else 'no'} mean shift. The file does not record these, and they did best: {result}.",
+        f"{'a' if is_shifted else 'no'} mean shift. The file does not record these, and they did best: {result}."
     )
+    note_down(model, notes=(note,))
     return model
 
 
@@ -128,13 +101,15 @@ def _convert(
 ) -> nn.Module:
     """Our network for pixels up to 1, with the function that the weights have under these conventions."""
     (into, subtracted), (out_of, added) = shifts
-    options = options | ({"residual_scale": residual_scale} if name == "edsr" else {})
+    options = dict(options)
+    if name == "edsr":
+        options["residual_scale"] = residual_scale
     # The input's offset cannot go into the head's bias, because the head pads with zeros after it.
     mean = -torch.linalg.solve(into, subtracted) / white
     if not torch.allclose(mean, torch.tensor(DIV2K_MEAN), atol=1e-6):
         options |= {"input_mean": tuple(mean.tolist())}
     model: Any = build_model(name, scale, **options)
-    model.architecture = name, options
+    note_down(model, architecture=Architecture(name, stored_keywords("model", name, "", options)))
     # Convolutions and ReLU commute with the pixels' range. RCAN's gates do not, so they get it back.
     model.load_state_dict({key: value / white if key.endswith("bias") else value for key, value in weights.items()})
     for block in model.modules():

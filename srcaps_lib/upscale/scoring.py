@@ -8,14 +8,15 @@ from pathlib import Path
 import pandas as pd
 from torch import Tensor, nn
 
-from srcaps_lib.base.errors import SettingsError, StorageError, WorkbookError
+from srcaps_lib.base.errors import StorageError
 from srcaps_lib.base.files import digest
+from srcaps_lib.base.own_code import explained
+from srcaps_lib.base.randomness import seeded
 from srcaps_lib.data.cache import Entry, ImageSet
 from srcaps_lib.metrics import MetricKey, score
 from srcaps_lib.runs import behaviour
 from srcaps_lib.runs.scores import COLUMNS, Metrics, no_scores, read_scores, write_scores
-from srcaps_lib.upscale import upscale
-from srcaps_lib.upscale.tiling import has_finite_reach
+from srcaps_lib.upscale.enlarging import upscale
 
 # Gives a method's output for one image of a set.
 Method = Callable[[ImageSet, Entry], Tensor]
@@ -23,11 +24,11 @@ _ROW = ["image", "protocol", "metric"]
 
 
 def network_method(model: nn.Module) -> Method:
-    """Tiles only where that gives the whole image's result, so a score is never an approximation."""
-
     def enlarge(images: ImageSet, entry: Entry) -> Tensor:
         lr, _ = images.pair(entry)
-        return upscale(model, lr, tile=None if has_finite_reach(model) else max(lr.shape))
+        failure = f"The network cannot enlarge {entry.name}, whose input is {lr.shape[2]}x{lr.shape[1]}"
+        with explained(failure), seeded():
+            return upscale(model, lr, may_approximate=False)
 
     return enlarge
 
@@ -35,16 +36,12 @@ def network_method(model: nn.Module) -> Method:
 def try_metrics(keys: Iterable[MetricKey]) -> Metrics:
     """What each does now. One that cannot run says so here, before any training."""
     found = {}
-    for key in keys:
-        try:
-            found[key] = behaviour.of_metric(key)
-        except WorkbookError:
-            raise
-        except Exception as error:
-            raise SettingsError(
-                f"The metric {key[1]} cannot score a picture under {key[0]}: {type(error).__name__}: {error}. "
-                "If it needs colours, register it with protocols=('rgb',)."
-            ) from error
+    for protocol, name in keys:
+        failure = f"The metric {name} cannot score a picture under {protocol}"
+        if protocol == "y":
+            failure += " (if it needs colours, register it with protocols=('rgb',))"
+        with explained(failure):
+            found[protocol, name] = behaviour.of_metric((protocol, name))
     return found
 
 

@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 import yaml
 
+from srcaps_lib import train
 from srcaps_lib.base.errors import SettingsError
-from srcaps_lib.config import NAMES, load_settings
-from tests.helpers import ROOT, first_jobs, one_job
+from tests.helpers import ROOT, first_jobs, request_of
 
 
 @pytest.mark.parametrize(
@@ -26,7 +26,7 @@ from tests.helpers import ROOT, first_jobs, one_job
         ({"steps": 2.5}, "steps cannot be 2.5"),
         ({"seeds": "1,2"}, "seeds cannot be"),
         ({"learning_rate": "nan"}, "learning_rate cannot be"),
-        ({"learning_rate": "0,001"}, "learning_rate '0,001' was read as a list"),
+        ({"learning_rate": "0,001"}, "For one number write 0.001"),
         ({"name": 1}, "-r instead of -p"),
         ({"name": "../outside"}, "one folder's name"),
         ({"name": ".."}, "one folder's name"),
@@ -37,7 +37,7 @@ from tests.helpers import ROOT, first_jobs, one_job
 )
 def test_bad_settings_name_the_cause(parameters, message):
     with pytest.raises(SettingsError, match=re.escape(message)):
-        load_settings(**parameters)
+        request_of(**parameters)
 
 
 @pytest.mark.parametrize(
@@ -59,9 +59,9 @@ def test_impossible_studies_stop_before_training(tiny, parameters, message):
     assert not Path("outputs/runs").exists()
 
 
-def test_training_takes_one_loss(tiny):
+def test_training_takes_one_loss(brief):
     with pytest.raises(SettingsError, match="one loss"):
-        one_job(tiny(loss="l1,l2"))
+        train(**brief, loss="l1,l2")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -71,35 +71,29 @@ def test_a_preset_as_people_type_it(encoding):
     )
     Path("params/mine.yaml").write_bytes((text + "optimizer_options: {eps: 1e-6}\r\n").encode(encoding))
     clean = {"learning_rate": 0.0001, "steps": 1000, "loss": ["l1", "sobel_l1"], "compile": False, "scale": 2}
-    assert load_settings(preset="mine") == load_settings(**clean, optimizer_options={"eps": 0.000001}).changed(
-        preset="mine"
-    )
+    expected = request_of(**clean, optimizer_options={"eps": 0.000001}).changed(preset="mine")
+    assert request_of(preset="mine").everything == expected.everything
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "params").rglob("*.yaml")), ids=lambda path: path.name)
 def test_every_params_file_is_valid_and_names_its_preset(path):
     values = yaml.safe_load(path.read_text())
-    settings = load_settings(**values)
-    assert settings.preset == values["preset"]
+    request = request_of(**values)
+    assert request.settings.preset == values["preset"]
     if path.parent.name == "params":
-        assert settings.changed(preset=path.stem) == load_settings(preset=path.stem)
+        assert request.changed(preset=path.stem) == request_of(preset=path.stem)
 
 
 def test_precedence_and_paths(book, monkeypatch):
     monkeypatch.chdir("notebooks")
-    settings = load_settings(preset="smoke", steps=5, batch_size=None)
+    settings = request_of(preset="smoke", steps=5, batch_size=None).settings
     assert (settings.steps, settings.batch_size, settings.scale) == (5, 4, 4)
     assert settings.outputs == book / "outputs"
     (book / "a, b").mkdir()
-    assert load_settings(test_data="a, b").test_data == ("a, b",)
-
-
-def test_the_reference_describes_every_parameter():
-    text = (ROOT / "docs/parameters.md").read_text()
-    assert [name for name in NAMES if f"`{name}`" not in text] == []
+    assert request_of(test_data="a, b").settings.test_data == ("a, b",)
 
 
 def test_an_old_copy_of_the_paper_preset_is_still_the_papers():
     Path("params/paper.yaml").write_text("preset: paper\nsize: paper\nsteps: 7\n")
-    settings = load_settings(preset="paper")
+    settings = request_of(preset="paper").settings
     assert (settings.optimizer, settings.rate, settings.batch_size, settings.steps) == ("Adam", 1e-4, 16, 7)

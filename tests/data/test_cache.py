@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from srcaps_lib.base.errors import StorageError
-from srcaps_lib.data import cache, decoding
+from srcaps_lib.data import cache, pairs
 from srcaps_lib.data.patches import Patches
 from tests.data.sets import load
 from tests.helpers import picture, save, tensor, write_pictures
@@ -16,7 +16,7 @@ def test_the_cache_decodes_once_and_notices_changes(monkeypatch):
     path = save("set/a.bmp", picture())
     first, status = load("set"), path.stat()
     with monkeypatch.context() as patch:
-        patch.setattr(decoding, "read_photo", lambda path: pytest.fail("decoded again"))
+        patch.setattr(pairs, "read_photo", lambda path: pytest.fail("decoded again"))
         assert load("set").entries == first.entries
     save(path, picture(seed=1))
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))

@@ -118,9 +118,21 @@ def test_a_neighbour_that_only_shares_names_and_sizes_is_no_lr_folder():
     assert load("train_HR").notes == ()
 
 
-def test_small_copies_beside_a_plain_folder_are_noted():
+def test_a_plain_folder_is_taken_as_it_is():
     save_pair("photos/a.png", "thumbnails/a.png")
-    assert "small copies in ../thumbnails/ are not used" in load("photos").notes[0]
+    assert str(load("photos")) == "photos (1 image, LR made by bicubic)"
+
+
+@pytest.mark.parametrize("source", ["set", "set/HR::set/LR"])
+def test_a_pair_that_the_check_refuses_can_be_accepted(source):
+    save("set/HR/a.png", scene(seed=1))
+    save("set/LR/a.png", shrink(scene(seed=2)))
+    for _ in range(2):  # The accepted set's cache must not serve the checked one.
+        with pytest.raises(DataError, match="add ::unchecked"):
+            load(source)
+        images = load(f"{source}::unchecked")
+        assert torch.equal(images.pair(images.entries[0])[0], tensor(shrink(scene(seed=2))))
+        assert "used unchecked: a.png" in images.notes[0]
 
 
 @pytest.mark.parametrize("source", ["set", "set/GTmod12"])
@@ -173,8 +185,8 @@ def test_half_a_pair_is_refused(source, text):
 
 
 def test_map_paths():
-    mapped = [map_paths(source, str.upper) for source in ("/a", "/a::b/c", "a::bicubic")]
-    assert mapped == ["/A", "/A::B/C", "A::bicubic"]
+    mapped = [map_paths(source, str.upper) for source in ("/a", "/a::b/c", "a::bicubic", "a::unchecked")]
+    assert mapped == ["/A", "/A::B/C", "A::bicubic", "A::unchecked"]
 
 
 def test_names_that_are_not_utf8_become_clean_text(small_data):

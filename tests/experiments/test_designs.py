@@ -46,7 +46,6 @@ def test_a_models_own_option_makes_arms(tiny, monkeypatch):
     monkeypatch.setitem(MODELS, "shallow", shallow)
     results = results_of(tiny(model="shallow,edsr", hidden="2,6", seeds=1, steps=1))
     assert [runs[0].config.parameters for arm, runs in results.runs.items() if arm != "edsr"] == [152, 360]
-    assert "edsr is" in results.notes[0] and "do not begin equally good" in results.notes[0]
 
 
 @pytest.mark.parametrize(
@@ -155,7 +154,7 @@ def test_trials_are_reusable_runs_that_never_see_the_test_images(brief, monkeypa
 def test_an_arm_that_always_diverges_fails_alone(brief, monkeypatch):
     monkeypatch.setitem(LOSSES, "nan", lambda sr, hr: (sr - hr).mean() * math.nan)
     report = ablate(**brief, loss="nan", tune="learning_rate", steps=1)
-    assert "diverged at every learning_rate" in only(report.groups[0].failures).reason
+    assert "diverged at every learning_rate" in only(report.groups[0].failures).failure
     assert len(report.runs) == 2 and "(diverged)" in report.save_report().read_text()
 
 

@@ -1,4 +1,3 @@
-import itertools
 import math
 
 import numpy as np
@@ -7,19 +6,20 @@ import pytest
 import scipy.stats
 
 from srcaps_lib.experiments import stats
-from srcaps_lib.experiments.results import SCORE_COLUMNS, Failure, Results, trend_of
+from srcaps_lib.experiments.results import Draw, Results, trend_of
 from srcaps_lib.report import wording
 
 
-def results_of(values, metric="psnr", **extra):
+def results_of(values, metric="psnr", failures=(), **extra):
     """`values` maps an arm to its scores, (seeds, images)."""
-    rows = [
-        (arm, seed, "set", f"{image}.png", "y", metric, table[seed, image])
+    measure = {"dataset": "set", "protocol": "y", "metric": metric}
+    draws = [
+        Draw(arm, seed, pd.DataFrame({"image": range(len(scores)), "value": scores} | measure))
         for arm, table in values.items()
-        for seed, image in itertools.product(*map(range, table.shape))
+        for seed, scores in enumerate(table)
     ]
     controls = {arm: "control" for arm in values if arm != "control"}
-    return Results(pd.DataFrame(rows, columns=SCORE_COLUMNS), list(values), controls, ("set", "y", metric), **extra)
+    return Results([*draws, *failures], controls, ("set", "y", metric), (), **extra)
 
 
 @pytest.mark.parametrize("seeds", [2, 3, 6, 20])
@@ -136,5 +136,5 @@ def test_one_seed_claims_nothing():
 
 def test_a_diverged_seed_is_not_dropped():
     values = {"control": np.zeros((4, 1)), "a": np.array([[1], [1.01], [1.02]])}
-    row = results_of(values, failures=[Failure("a", 3, "NaN")]).effects.iloc[0]
+    row = results_of(values, failures=[Draw("a", 3, failure="NaN")]).effects.iloc[0]
     assert row.verdict == "failed" and math.isnan(row.difference) and math.isnan(row["mean"])

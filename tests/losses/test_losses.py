@@ -15,6 +15,7 @@ from srcaps_lib.losses.adaptive import AdaptiveLoss, log_partition, rho
 from tests.helpers import FIXTURES, picture, tensor
 
 OFFICIAL = json.loads((FIXTURES / "adaptive_loss.json").read_text())
+WITHOUT_A_DOWNLOAD = [name for name in LOSSES if name != "lpips"]
 
 
 def pair(size=32):
@@ -23,7 +24,7 @@ def pair(size=32):
 
 
 @pytest.mark.parametrize("size", [12, 33])
-@pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.parametrize("name", WITHOUT_A_DOWNLOAD)
 def test_finite_on_hard_patches(name, size):
     loss, hr = build_loss(name, size), torch.rand(2, 3, size, size)
     flat = torch.full_like(hr, 0.5)
@@ -34,7 +35,7 @@ def test_finite_on_hard_patches(name, size):
         assert torch.autograd.grad(value, output)[0].isfinite().all()
 
 
-@pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.parametrize("name", WITHOUT_A_DOWNLOAD)
 def test_every_term_has_a_gradient_and_is_float32_under_autocast(name):
     (sr, hr), loss = pair(), build_loss(name, 32)
     for term in loss.terms(sr, hr).values():

@@ -11,7 +11,7 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from srcaps_lib import ablate, analyse, train
 from srcaps_lib.base.errors import DataError, SettingsError, StorageError
-from srcaps_lib.config import load_settings
+from srcaps_lib.config import Settings
 from srcaps_lib.experiments.evaluation import compare_methods
 from srcaps_lib.images import bicubic, downscale, quantize, read_image
 from srcaps_lib.images.filters import region_masks
@@ -27,10 +27,8 @@ SSIM_OPTIONS = {"gaussian_weights": True, "use_sample_covariance": False, "data_
 def test_reference_scores(entry, real_data):
     method, dataset, scale = entry.split()
     methods = "bicubic" if method == "bicubic" else real_data / method
-    settings = load_settings(
-        methods=methods, test_data=real_data / dataset, scale=scale, protocols=list(REFERENCE[entry])
-    )
-    means = compare_methods(settings).summary.set_index(["protocol", "metric"])["mean"]
+    settings = Settings(methods=methods, test_data=real_data / dataset, scale=scale, protocols=list(REFERENCE[entry]))
+    means = compare_methods(settings.settings).summary.set_index(["protocol", "metric"])["mean"]
     for protocol, values in REFERENCE[entry].items():
         for metric, expected in values.items():
             assert means[protocol, metric] == pytest.approx(expected, abs=0.01 if metric == "psnr" else 0.0005)

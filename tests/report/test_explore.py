@@ -59,7 +59,7 @@ def test_a_part_of_an_image_shows_the_insides_of_the_whole():
 
 def test_own_pictures(bench):
     panel, content = widgets.zoom_panel(bench), save("mine.png", picture(70, 90)).read_bytes()
-    for name in ("&lt;b&gt;.png", "&lt;b&gt;.png #2"):
+    for name in ("&lt;b&gt;.png", "&lt;b&gt;.png-2"):
         upload(bench, "<b>.png", content)
         assert bench.pair[1].shape == (3, 68, 88) and name in panel.picture.value
     upload(bench, "notes.png", b"text")

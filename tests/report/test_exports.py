@@ -9,12 +9,12 @@ from srcaps_lib.report.exports import to_latex
     [
         ("[a] *", "{[}a] {*}"),
         ("&%$#_{}", r"\&\%\$\#\_\{\}"),
-        ("\"a\" 'b' !`", r"\texttt{\char34}a\texttt{\char34} \textquotesingle{}b\textquotesingle{} !\textasciigrave{}"),
-        ("“a” – b", r"{``}a{''} \textendash{} b"),
+        ("\"a\" 'b' !`", r"\texttt{\char34}a\texttt{\char34} {\textquotesingle}b{\textquotesingle} !{\textasciigrave}"),
+        ("“a” – b", r"{\textquotedblleft}a{\textquotedblright} {\textendash} b"),
         ("a-b---c,,", "a-b-{}-{}-c,{},"),
         ("-0.1 to -1e-05", "$-$0.1 to $-$1e-05"),
-        ("Araújo, Jorda\u0303o, ß", r"Ara\'{u}jo, Jord\~{a}o, \ss{}"),
-        ("α≤Ω", r"$\alpha$$\leq$$\Omega$"),
+        ("Araújo, Jorda\u0303o, ß", r"Ara\'ujo, Jord\~ao, {\ss}"),
+        ("α≤Ω", r"\ensuremath{\alpha}\ensuremath{\leq}\ensuremath{\Omega}"),
         ("中🙂\a", "{[}U+4E2D]{[}U+1F642]{[}U+0007]"),
     ],
 )

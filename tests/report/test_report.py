@@ -11,17 +11,17 @@ from papermill.cli import _resolve_type
 from srcaps_lib import ablate, analyse, enlarge, evaluate
 from srcaps_lib.base import files
 from srcaps_lib.base.errors import DataError, SettingsError
-from srcaps_lib.config import load_settings
+from srcaps_lib.base.workbook import distinct_names
 from srcaps_lib.experiments.analysis import read_groups
-from srcaps_lib.experiments.evaluation import arm_names, compare_methods
+from srcaps_lib.experiments.evaluation import compare_methods
 from srcaps_lib.losses import LOSSES
 from srcaps_lib.report import Report, figures, wording
 from srcaps_lib.report.exports import to_latex, to_markdown
 from srcaps_lib.report.privacy import public_path, public_text
 from srcaps_lib.report.repeat import repeat_command
 from srcaps_lib.report.views import answers, learning
-from srcaps_lib.runs.shelf import all_runs
-from tests.helpers import picture, report_of, results_of, save, train_one, write_pictures
+from srcaps_lib.runs.finding import all_runs
+from tests.helpers import picture, report_of, request_of, results_of, save, train_one, write_pictures
 
 
 def full_report(settings):
@@ -65,8 +65,8 @@ def test_a_report_names_a_damaged_file_of_a_finished_run(tiny, name):
 
 
 def test_user_names_stay_out_of_labels_and_messages():
-    assert arm_names(("/home/alice/results", "/home/bob/results")) == ["results (1)", "results (2)"]
-    assert arm_names(("/home/alice/a/results", "/home/alice/b/results")) == ["a/results", "b/results"]
+    assert distinct_names(("/home/alice/results", "/home/bob/results")) == ["results (1)", "results (2)"]
+    assert distinct_names(("/home/alice/a/results", "/home/alice/b/results")) == ["a/results", "b/results"]
     assert [public_path(path) for path in ("~", "../../home/bob/data", "../sets/Set5")] == [
         "path/to/home",
         "path/to/data",
@@ -83,7 +83,7 @@ def test_csv_text_comes_back_as_it_was():
 
 def test_latex_and_markdown_escape_text():
     table = pd.DataFrame({"Arm": [r"\input{x}_50% a|b"], "PSNR": ["1 ± 2"]})
-    assert r"\textbackslash{}input\{x\}\_50\% a\textbar{}b & 1 $\pm$ 2 \\" in to_latex(table)
+    assert r"{\textbackslash}input\{x\}\_50\% a{\textbar}b & 1 \ensuremath{\pm} 2 \\" in to_latex(table)
     assert to_markdown(table).splitlines()[2] == r"| \\input{x}\_50% a\|b | 1 ± 2 |"
 
 
@@ -103,7 +103,7 @@ def test_the_command_repeats_the_settings(tiny):
     values = {
         name: _resolve_type(text) if flag == "-p" else text for flag, name, text in zip(*[iter(words)] * 3, strict=True)
     }
-    assert load_settings(**values, device="cpu") == settings
+    assert request_of(**values, device="cpu") == settings
 
 
 def test_other_settings_get_another_report_name(tiny):
@@ -160,12 +160,17 @@ def test_each_control_gets_its_own_plot_and_is_named(tiny):
     assert "against srcaps l2" in answers.all_scores(results).body
 
 
-@pytest.mark.parametrize("has_list", [True, False])
-def test_a_reused_name_holds_one_report_and_loses_nothing_of_the_users(brief, has_list):
+def test_a_report_without_a_list_of_its_files_loses_none(small_data):
+    folder = evaluate(name="x", test_data="test", methods="bicubic").save_report().parent
+    files.write_json(folder / "about.json", {"title": "", "finding": "", "date": ""})
+    (folder / "summary.tex").write_text("edited")
+    evaluate(name="x", test_data="test", methods="bicubic").save_report()
+    assert (folder / "summary-yours.tex").read_text() == "edited"
+
+
+def test_a_reused_name_holds_one_report_and_loses_nothing_of_the_users(brief):
     save("photo.png", picture(8, 8))
-    folder = evaluate(name="x", test_data="test", methods="bicubic", save_images=has_list).save_report().parent
-    if not has_list:  # As an earlier release left it.
-        files.write_json(folder / "about.json", {"title": "", "finding": "", "date": ""})
+    folder = evaluate(name="x", test_data="test", methods="bicubic", save_images=True).save_report().parent
     (folder / "notes.txt").write_text("mine")
     enlarge(name="x", source="photo.png").save_report()
     assert {path.name for path in folder.rglob("*.*")} == {"report.html", "about.json", "notes.txt"}
@@ -250,10 +255,10 @@ def test_a_lone_run_supports_no_verdict(tiny):
     results = results_of(tiny())
     (control, _), (arm, _) = results.runs.values()
     shutil.copytree(arm.folder, arm.folder.with_name("seed-0-copy"))
-    lone = compare_methods(tiny(methods=[control.folder, arm.folder.parent]))
+    lone = compare_methods(tiny(methods=[control.folder, arm.folder.parent]).settings)
     assert lone.effects.p_value.isna().all() and "training variation is unmeasured" in answers.score_table(lone).body
     assert lone.effects.difference.iloc[0] == pytest.approx(lone.summary["mean"][1] - lone.summary["mean"][0])
-    paired = compare_methods(tiny(methods=[control.folder.parent, arm.folder.parent]))
+    paired = compare_methods(tiny(methods=[control.folder.parent, arm.folder.parent]).settings)
     assert paired.effects.p_value.iloc[0] == pytest.approx(results.effects.p_value.iloc[0])
 
 
@@ -263,18 +268,18 @@ def test_other_tools_images_are_matched_by_name(tiny):
         save(f"tool/{name}_x4_TOOL.bmp", picture(seed=seed) + 1)
     Path("tool/config.json").write_text("{}")
     settings = tiny(methods="tool", test_data="set", protocols="rgb")
-    assert compare_methods(settings).summary["mean"][0] == pytest.approx(48.131, abs=1e-3)
+    assert compare_methods(settings.settings).summary["mean"][0] == pytest.approx(48.131, abs=1e-3)
     save("tool/ab_x4_TOOL.bmp", picture(12, 15))
     with pytest.raises(DataError, match="is 15x12"):
-        compare_methods(settings)
+        compare_methods(settings.settings)
     Path("tool/ab_x4_TOOL.bmp").rename("tool/a.bmp")
     with pytest.raises(DataError, match=r"(?s)2 files for set/a.png.*no files for set/ab.png"):
-        compare_methods(settings)
+        compare_methods(settings.settings)
 
 
 def test_a_run_is_not_scored_on_its_training_pictures_or_at_another_scale(tiny):
     folder = train_one(tiny()).folder
     with pytest.raises(DataError, match="was trained on"):
-        compare_methods(tiny(methods=folder, test_data="train"))
+        compare_methods(tiny(methods=folder, test_data="train").settings)
     with pytest.raises(SettingsError, match="enlarges x4"):
-        compare_methods(tiny(methods=folder, scale=2))
+        compare_methods(tiny(methods=folder, scale=2).settings)

@@ -13,8 +13,8 @@ from srcaps_lib.base.errors import StorageError, TrainingError, WriteError
 from srcaps_lib.experiments.analysis import read_groups
 from srcaps_lib.losses import LOSSES
 from srcaps_lib.runs import Run
+from srcaps_lib.runs.finding import all_runs
 from srcaps_lib.runs.scores import read_scores, write_scores
-from srcaps_lib.runs.shelf import all_runs
 from srcaps_lib.training.completion import complete
 from srcaps_lib.upscale import load_model, upscale
 from tests.helpers import (
@@ -36,7 +36,7 @@ def test_killed_twice_across_rate_decays_and_once_while_saving(tiny):
     # Every step is saved, so the kills also fall between two rows of the history.
     settings = tiny(loss="adaptive", steps=120, schedule="halving", loss_learning_rate=0.03, checkpoint_seconds=1e-9)
     assert start(settings, "step", 20).wait() == -signal.SIGKILL
-    (run,) = all_runs(settings.outputs)
+    (run,) = all_runs(settings.settings.outputs)
     learned = run.load_checkpoint()["objective"]
     assert all(learned[f"loss.learned.adaptive.latent_{name}"].abs().mean() > 0.1 for name in ("alpha", "scale"))
     assert start(settings, "save", 45).wait() == -signal.SIGKILL
@@ -47,7 +47,7 @@ def test_killed_twice_across_rate_decays_and_once_while_saving(tiny):
     log = (run.folder / "train.log").read_text()
     assert "resumed at step 20" in log and "resumed at step 64" in log
     assert not list(run.folder.glob("*.partial"))
-    assert run.history.learning_rate.iloc[-1] == settings.learning_rate / 8
+    assert run.history.learning_rate.iloc[-1] == settings.settings.learning_rate / 8
 
 
 @pytest.mark.parametrize(
@@ -127,7 +127,7 @@ def test_training_again_drops_the_old_scores(tiny):
 def test_a_missing_file_costs_only_its_run(tiny):
     (train_one(tiny()).folder / "provenance.json").unlink()
     (failure,) = results_of(tiny()).failures
-    assert (failure.arm, failure.seed) == ("control", 0) and "provenance.json" in failure.reason
+    assert (failure.arm, failure.seed) == ("control", 0) and "provenance.json" in failure.failure
 
 
 def test_a_failed_write_under_ddp_stops_the_study(tiny):
@@ -157,10 +157,10 @@ def test_someone_elses_run_executes_nothing(tiny):
 
 def test_a_newer_format_is_refused_by_name(tiny):
     run = train_one(tiny())
-    (run.folder / "config.json").write_text('{"format": 3}')
-    with pytest.raises(StorageError, match="seed-0 is in format 3"):
+    (run.folder / "config.json").write_text('{"format": 4}')
+    with pytest.raises(StorageError, match="seed-0 is in format 4"):
         load_model(run.folder)
-    with pytest.raises(TrainingError, match="format 3"):
+    with pytest.raises(TrainingError, match="format 4"):
         train_one(tiny())
 
 
@@ -188,7 +188,7 @@ def test_a_nan_loss_names_its_step_and_costs_no_other_arm(tiny, monkeypatch):
         TrainingError, match=r"(?s)unstable, seed 0, failed: .*NaN.* step 62.*broken, seed 0, failed: ZeroDivisionError"
     ):
         report.raise_for_failures()
-    assert results_of(settings).failures == results.failures
+    assert [draw.failure for draw in results_of(settings).failures] == [draw.failure for draw in results.failures]
 
 
 @pytest.mark.parametrize(("optimizer", "psnr"), [("Adam", 28.0342), ("Muon", 29.1414)])
@@ -258,4 +258,4 @@ def test_a_copied_seed_is_not_a_second_one(tiny):
     shutil.copytree(run.folder, run.folder.with_name("seed-1"))
     results = results_of(tiny())
     assert list(results.effects.verdict) == ["inconclusive"] and results.effects.p_value.isna().all()
-    assert "seed-1/config.json is that of seed 0" in only(results.failures).reason
+    assert "seed-1/config.json is that of seed 0" in only(results.failures).failure

@@ -8,15 +8,19 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from srcaps_lib.base.errors import SettingsError
 from srcaps_lib.losses import LOSSES, build_loss
 from srcaps_lib.models import MODELS, VARIANTS
-from srcaps_lib.training.stepper import Objective, Stepper, make_fabric
+from srcaps_lib.models.shortcuts import fold_last_steps
+from srcaps_lib.training.objective import Objective
+from srcaps_lib.training.stepper import Stepper, make_fabric
 from tests.helpers import first_jobs, one_job, only, outcome, results_of, tiny_model, train_one
 
 CASES = [(model, "none", "l1") for model in MODELS] + [("srcaps", variant, "l1") for variant in VARIANTS]
-CASES += [("srcnn", "none", loss) for loss in LOSSES if loss != "l1"]
+CASES += [("srcnn", "none", loss) for loss in LOSSES if loss not in ("l1", "lpips")]
 
 
 def objective_of(model, variant, loss):
-    return Objective(tiny_model(model, variant=variant, start="interpolating"), build_loss(loss, 24))
+    network = tiny_model(model, variant=variant, start="interpolating")
+    fold_last_steps(network)
+    return Objective(network, build_loss(loss, 24))
 
 
 @pytest.mark.parametrize("case", CASES, ids="-".join)

@@ -108,7 +108,7 @@ def test_rays_workers_get_registered_losses_and_ray_stops_afterwards(tiny, monke
 
     monkeypatch.setitem(LOSSES, "cubic", lambda sr, hr: (sr - hr).abs().pow(3).mean())
     home = os.environ["HOME"]
-    with cluster.connected(tiny(workers=2)):
+    with cluster.connected(tiny(workers=2).settings):
         spread = results_of(tiny(loss="cubic", workers=2, ray_address="auto"))
         assert ray.is_initialized()  # The study did not start this Ray, so it leaves it running.
         listening = {found.laddr.ip for found in psutil.net_connections() if found.status == psutil.CONN_LISTEN}
@@ -145,6 +145,6 @@ def test_two_nodes_give_the_serial_scores_although_a_worker_dies(tiny, two_nodes
     assert spread.scores.equals(results_of(settings.changed(ray_address=None, output_dir="serial")).scores)
     assert two_nodes.remaining_processes_alive()
 
-    with cluster.connected(settings), pytest.raises(StorageError, match="does not share"):
+    with cluster.connected(settings.settings), pytest.raises(StorageError, match="does not share"):
         os.chdir("notebooks")  # A relative path now means another folder here than on the nodes.
         cluster._check_nodes(Path("only-here"))

@@ -10,7 +10,6 @@ import torch
 
 from srcaps_lib.base.errors import SettingsError
 from srcaps_lib.base.files import digest
-from srcaps_lib.config import load_settings
 from srcaps_lib.experiments import planning
 from srcaps_lib.experiments.evaluation import compare_methods
 from srcaps_lib.losses import LOSSES
@@ -28,6 +27,7 @@ from tests.helpers import (
     only,
     outcome,
     picture,
+    request_of,
     results_of,
     save,
     train_one,
@@ -46,7 +46,7 @@ def test_the_maths_has_not_changed(tiny):
     history = train_one(
         tiny(loss="sobel_l1+adaptive+three_ssim", learning_rate=3e-3, loss_learning_rate=0.03, optimizer="Adam")
     ).history
-    assert (TRAINING_VERSION, history.loss.iloc[-1]) == (1, pytest.approx(1.50267, abs=2e-4))
+    assert (TRAINING_VERSION, history.loss.iloc[-1]) == (2, pytest.approx(1.50506, abs=2e-4))
     assert history.loss.iloc[-1] == pytest.approx(history.filter(regex="^loss_").iloc[-1].sum())
 
 
@@ -60,11 +60,11 @@ def test_training_improves_on_its_start(tiny):
 
 
 def test_every_loss_and_variant_ends_differently_from_the_control(tiny):
-    losses = [name for name in LOSSES if name != "l1"]
+    losses = [name for name in LOSSES if name not in ("l1", "lpips")]
     results = results_of(tiny(loss=losses, variant=list(VARIANTS), seeds=1))
     starts = results.history[results.history.step == 0].set_index("arm").validation_psnr.drop("interpolation_skip")
     assert starts.max() - starts.min() < 1e-3
-    assert len(results.effects) == 23 and results.effects["mean"].nunique() == 23
+    assert len(results.effects) == 25 and results.effects["mean"].nunique() == 25
     assert (results.effects.difference != 0).all()
 
 
@@ -127,7 +127,7 @@ def test_new_arms_join_the_precision_of_the_control(tiny, monkeypatch):
 def test_scoring_a_saved_run_again_gives_the_logged_scores(tiny):
     run = train_one(tiny(variant="partial_conv+coordconv", protocols="y,rgb"))
     shutil.move(run.folder, "moved")
-    again = compare_methods(tiny(methods="moved", protocols="y,rgb"))
+    again = compare_methods(tiny(methods="moved", protocols="y,rgb").settings)
     assert again.scores.value.equals(read_scores(Path("moved")).value)
 
 
@@ -234,13 +234,16 @@ def test_muon_works_under_float16s_loss_scaling():
 
 
 def test_another_optimizer_inherits_nothing_from_muon(tiny):
-    jobs = first_jobs(load_settings(optimizer="Muon,Adam", loss="adaptive", size="tiny"))
+    jobs = first_jobs(request_of(optimizer="Muon,Adam", loss="adaptive", size="tiny"))
     found = {arm: job.recipe.choices for arm, job in jobs.items()}
     names = "learning_rate", "loss_learning_rate", "optimizer_options"
     assert [found["control"][name] for name in names] == [5e-3, None, {"momentum": 0.9}]
     assert [found["optimizer=Adam"][name] for name in names] == [3e-3, None, {}]
     assert found["adaptive"]["loss_learning_rate"] == 5e-3
-    assert tiny(optimizer_options={"weight_decay": 0.1}).optimizer_arguments == {"momentum": 0.9, "weight_decay": 0.1}
+    assert tiny(optimizer_options={"weight_decay": 0.1}).settings.optimizer_arguments == {
+        "momentum": 0.9,
+        "weight_decay": 0.1,
+    }
 
 
 def test_the_average_is_what_is_validated_scored_and_saved(tiny):
@@ -285,8 +288,8 @@ def test_neutral_values_keep_a_runs_name(tiny):
     assert one_job(tiny(**neutral)).run == one_job(tiny()).run
     earlier = {"features": 4, "blocks": 1, "patch_size": 12, "learning_rate": 3e-3, "optimizer": "Adam"}
     stored = json.loads((FIXTURES / "format-1-run/config.json").read_text())["recipe"]
-    name = one_job(tiny(**earlier, loss="adaptive", loss_learning_rate=0.03)).recipe_folder.name
-    assert name == f"srcaps-adaptive-{digest(stored, 10)}"
+    recipe = one_job(tiny(**earlier, loss="adaptive", loss_learning_rate=0.03)).recipe
+    assert recipe.with_budget(training_version=1).folder_name == f"srcaps-adaptive-{digest(stored, 10)}"
 
 
 def test_float16_on_a_cpu_is_recorded_as_what_it_is(tiny):

@@ -11,8 +11,8 @@ import torch
 from srcaps_lib.base.errors import Interrupted
 from srcaps_lib.base.hardware import using_threads
 from srcaps_lib.losses import LOSSES
-from srcaps_lib.training import workers
-from srcaps_lib.training.workers import Capacity
+from srcaps_lib.training import capacity
+from srcaps_lib.training.capacity import Capacity
 from tests.helpers import lock_holder, outcome, results_of, start, wait_for
 
 
@@ -26,15 +26,15 @@ def trained_past(before):
 
 
 def test_capacity_follows_cores_memory_and_runs(tiny, monkeypatch):
-    monkeypatch.setattr(workers.loky, "cpu_count", lambda: 8)
-    monkeypatch.setattr(workers, "memory_of", lambda device: 10e9)
+    monkeypatch.setattr(capacity.loky, "cpu_count", lambda: 8)
+    monkeypatch.setattr(capacity, "memory_of", lambda device: 10e9)
     with using_threads(8):
         for runs, memory, expected in ((20, 1e9, (8, 1)), (3, 1e9, (3, 2)), (20, 3e9, (2, 4)), (20, 99e9, (1, 8))):
-            found = Capacity.for_study(tiny(), runs, memory)
+            found = Capacity.for_study(tiny().settings, runs, memory)
             assert (found.workers, found.threads) == expected
-        monkeypatch.setattr(workers, "find_device", lambda name: torch.device("cuda:0"))
+        monkeypatch.setattr(capacity, "find_device", lambda name: torch.device("cuda:0"))
         monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-        shared = Capacity.for_study(tiny(device="auto", gpus_per_run=0.5), 20, 1e9)
+        shared = Capacity.for_study(tiny(device="auto", gpus_per_run=0.5).settings, 20, 1e9)
     assert (shared.workers, shared.devices, shared.workers_per_device) == (4, ("cuda:0", "cuda:1"), 2)
 
 
@@ -60,7 +60,7 @@ def test_workers_survive_an_interrupt_a_killed_parent_and_a_killed_peer(tiny, mo
         assert not [p for p in psutil.Process().children() if any(".lock" in file.path for file in p.open_files())]
         pool.submit(once_past, validations(), lambda folder: os.kill(lock_holder(folder), signal.SIGKILL))
         (failure,) = results_of(settings).failures
-    assert "worker was lost" in failure.reason
+    assert "worker was lost" in failure.failure
     resumed, whole = results_of(settings), results_of(settings.changed(workers=1, output_dir="whole"))
     assert [outcome(runs[0]) for runs in resumed.runs.values()] == [outcome(runs[0]) for runs in whole.runs.values()]
 

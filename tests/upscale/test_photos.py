@@ -13,7 +13,7 @@ from srcaps_lib.data.sources import built_in_photo
 from srcaps_lib.images import Photo, bicubic, downscale, on_background, read_image, read_photo, to_pixels, to_tensor
 from srcaps_lib.models.layers import Bicubic
 from srcaps_lib.upscale import load_model
-from srcaps_lib.upscale.photos import encode_photo, enlarge_files, raise_for_failures
+from srcaps_lib.upscale.photos import encode_photo, enlarge_files
 from srcaps_lib.upscale.pixels import enlarge_photo
 from tests.helpers import picture, save, tiny_model
 
@@ -111,7 +111,7 @@ def test_everything_in_a_folder_is_enlarged_or_listed():
     os.mkfifo("in/pipe")
     Path("in/day/loop").symlink_to("..")
     results = enlarge_files(Bicubic(2), "in", "out")
-    raise_for_failures(results)
+    assert all(result.output or result.is_skipped for result in results)
     made = {str(path.relative_to("out")) for path in Path("out").rglob("*.png")}
     assert made == {"a_x2.png", "b_x2.png", "day/a_x2.png", "day/late/c_x2.png", "caf\udce9_x2.png"}
     skipped = {result.name for result in results if result.is_skipped and result.note}
@@ -137,8 +137,7 @@ def test_nothing_is_overwritten_or_enlarged_twice_and_a_bad_file_stops_nothing(d
     assert len(outputs) == len(names) and not outputs & set(inputs)
     assert inputs == {path: path.read_bytes() for path in inputs}
     assert {result.output for result in second} == {*outputs, None}
-    with pytest.raises(DataError, match=r"(?s)1 of 7.*aa\.png"):
-        raise_for_failures(second)
+    assert [result.name for result in second if not (result.output or result.is_skipped)] == ["aa.png"]
 
 
 def test_results_can_be_enlarged_again_on_purpose():

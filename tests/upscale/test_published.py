@@ -1,6 +1,7 @@
 import copy
 import re
 import shutil
+from ast import literal_eval
 from functools import cache
 from pathlib import Path
 
@@ -20,7 +21,9 @@ from srcaps_lib.base.workbook import SHIPPED_MODELS
 from srcaps_lib.data.sources import built_in_photo
 from srcaps_lib.images import downscale, read_image
 from srcaps_lib.models import build_model, community
+from srcaps_lib.models.description import describe
 from srcaps_lib.upscale import ApproximateTilingWarning, load_model, upscale
+from srcaps_lib.upscale.tiling import exact_margin
 from tests.helpers import picture, tensor, tiny_model
 
 
@@ -76,7 +79,9 @@ def trained(name, scale=2, white=255, shifts=True, residual_scale=1.0, drift=0.0
 
 def assert_same_function(model, run):
     image = tensor(picture(9, 11))[None]
-    twin = build_model(model.architecture[0], model.scale, **model.architecture[1])
+    architecture = describe(model).architecture
+    options = {key: literal_eval(v["literal"]) if isinstance(v, dict) else v for key, v in architecture.options.items()}
+    twin = build_model(architecture.model, model.scale, **options)
     twin.load_state_dict(model.state_dict())
     for network in (model, twin):
         torch.testing.assert_close(network(image), run(image), atol=2e-4, rtol=0)
@@ -193,7 +198,7 @@ def test_a_community_network_trains_and_is_stored_without_its_file(name):
 
 def test_tiles_are_exact_or_said_to_be_approximate():
     image, compact = torch.rand(3, 40, 50), load_model(community_file("Compact"))
-    assert compact.reach == 5  # One pixel for each 3x3 convolution.
+    assert exact_margin(compact) == 8  # It needs one pixel for each of its five 3x3 convolutions.
     torch.testing.assert_close(upscale(compact, image, tile=15), upscale(compact, image))
     for name in ("SwinIR", "ESRGAN"):  # Windows, and a pixel unshuffle, depend on where a tile begins.
         with pytest.warns(ApproximateTilingWarning):

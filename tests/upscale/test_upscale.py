@@ -6,13 +6,12 @@ import onnxruntime
 import pytest
 import torch
 
-from srcaps_lib import upscale as upscale_module
 from srcaps_lib.base.errors import DataError, SettingsError
 from srcaps_lib.images import resize
 from srcaps_lib.models import MODELS, VARIANTS
 from srcaps_lib.models.layers import Bicubic
-from srcaps_lib.upscale import ApproximateTilingWarning, load_model, photos, upscale
-from srcaps_lib.upscale.fusing import fused
+from srcaps_lib.models.shortcuts import for_inference
+from srcaps_lib.upscale import ApproximateTilingWarning, enlarging, load_model, photos, upscale
 from srcaps_lib.upscale.scoring import network_method
 from srcaps_lib.upscale.to_onnx import to_onnx
 from tests.helpers import picture, save, tensor, tiny_model
@@ -48,7 +47,8 @@ def test_fusing_keeps_the_function_and_leaves_the_network_alone(name, variant):
     for scale in (2, 3, 4):
         options = {"residual_scale": 0.7, "capsules": scale - 1} if name == "srcaps" else {}
         model = tiny_model(name, scale, 0.1, variant=variant, **options).double()
-        fast = fused(model)
+        fast = for_inference(model)
+        assert fast is not model
         for size in [(1, 1), (2, 7), *random.integers(1, 15, (3, 2))]:
             image = torch.rand(2, 3, *size).double()
             torch.testing.assert_close(fast(image), model(image), atol=1e-6, rtol=1e-6)
@@ -69,11 +69,11 @@ def test_tiles_follow_the_memory_budget():
 
 
 def test_rcan_is_never_tiled_silently(monkeypatch):
-    monkeypatch.setattr(upscale_module, "_MOST_MEMORY", 1000)
-    monkeypatch.setattr(upscale_module, "_SMALL_SIDE", 0)
+    monkeypatch.setattr(enlarging, "_MOST_MEMORY", 1000)
+    monkeypatch.setattr(enlarging, "_SMALL_SIDE", 0)
     model, lr = tiny_model("rcan"), tensor(picture(70, 70))
     with warnings.catch_warnings(action="error", category=ApproximateTilingWarning):
-        scored = network_method(model)(SimpleNamespace(pair=lambda entry: (lr, None)), None)
+        scored = network_method(model)(SimpleNamespace(pair=lambda entry: (lr, None)), SimpleNamespace(name="a"))
     torch.testing.assert_close(scored, model(lr[None])[0].clamp(0, 1))
     with pytest.warns(ApproximateTilingWarning):
         upscale(model, lr)
@@ -121,7 +121,7 @@ def test_other_factors_are_refused(factor):
 
 
 def test_auto_precision_is_fast_only_where_rounding_does_no_harm(monkeypatch):
-    monkeypatch.setattr(upscale_module, "best_precision", lambda device: "bf16")
+    monkeypatch.setattr(enlarging, "best_precision", lambda device: "bf16")
     model, image = tiny_model("edsr", 2, 0.01, start="interpolating"), tensor(picture(130, 130))
     assert torch.equal(upscale(model, image, precision="auto"), upscale(model, image, precision="bf16"))
     assert not torch.equal(upscale(model, image, precision="auto"), upscale(model, image))

@@ -84,7 +84,8 @@ def effects(results: Results) -> Section | None:
     """One plot for each control, since differences from different ones cannot be compared."""
     charts = [figures.forest(results, arms, wording.measure_name(results)) for arms in _by_control(results).values()]
     text = "Each dot is one seed's difference. The diamond is their mean, and the bar its 95% interval."
-    text += " The shaded band is the margin of equivalence." * bool(results.margin)
+    if results.margin:
+        text += " The shaded band is the margin of equivalence."
     return section("Effects", plots(charts, "single"), blocks.caption(text)) if charts else None
 
 

@@ -19,20 +19,29 @@ _COSTS = {
 }
 
 
+def _design_row(arm: str, results: Results) -> dict[str, str]:
+    job, runs = results.jobs[arm], results.runs[arm]
+    recipe = job.recipe
+    trained, total = next((run.loss_parameters for run in runs if run.is_done), (0, 0))
+    return {
+        "Arm": arm,
+        "Model": recipe.model,
+        "Loss": blocks.stacked(recipe.loss, f"{trained:,} of its {total:,} parameters trained" if total else ""),
+        "Variant": recipe.variant,
+        "Start": job.start.name if job.start else recipe.budget.start,
+        "Optimiser": f"{recipe.budget.optimizer} at {recipe.budget.learning_rate:g}",
+        "Parameters": f"{runs[0].config.parameters:,}" if runs else "",
+        "Runs reused": f"{len(results.reused.intersection(runs))} of {len(runs)}",
+    }
+
+
 def design(results: Results) -> Section:
-    rows = []
-    for arm, job in results.jobs.items():
-        recipe, runs = job.recipe, results.runs[arm]
-        rate = f"{recipe.budget.optimizer} at {recipe.budget.learning_rate:g}"
-        parameters, reused = f"{runs[0].config.parameters:,}" if runs else "", len(results.reused.intersection(runs))
-        rows.append((arm, recipe.model, recipe.loss, recipe.variant, rate, parameters, f"{reused} of {len(runs)}"))
-    data = [job.data for job in results.jobs.values()]
-    training, validation = (
-        ", ".join(dict.fromkeys(str(getattr(d, part)) for d in data)) for part in ("train", "validation")
-    )
+    rows = [_design_row(arm, results) for arm in results.jobs]
+    training = ", ".join(dict.fromkeys(str(job.data.train) for job in results.jobs.values()))
+    validation = ", ".join(dict.fromkeys(str(job.data.validation) for job in results.jobs.values()))
     return section(
         "Design",
-        blocks.table(("Arm", "Model", "Loss", "Variant", "Optimiser", "Parameters", "Runs reused"), rows),
+        blocks.table(list(rows[0]), [list(row.values()) for row in rows]),
         blocks.caption(
             f"Training: {training}. Validation: {validation}. Testing: {', '.join(map(str, results.tests))}."
         ),
@@ -110,6 +119,6 @@ def quality_against_cost(results: Results) -> Section | None:
     table, quality = _cost_table(results), wording.metric_heading(results.metric)
     if table.empty:
         return None
-    table[quality] = results.summary[: len(results.arms)].set_index("arm")["mean"]
+    table[quality] = results.primary_rows.set_index("arm")["mean"]
     charts = [figures.quality_against_cost(table, cost, quality) for cost in _COSTS]
     return section("Quality against cost", plots(charts), blocks.caption("Each point is one arm."))

@@ -9,20 +9,18 @@ from srcaps_lib.upscale.photos import Enlargement
 
 def count(results: list[Enlargement]) -> str:
     done, skipped = sum(bool(result.output) for result in results), sum(result.is_skipped for result in results)
-    return f"{done} of {len(results) - skipped} pictures enlarged." + f" Other files skipped: {skipped}." * bool(
-        skipped
-    )
+    text = f"{done} of {len(results) - skipped} pictures enlarged."
+    return f"{text} Other files skipped: {skipped}." if skipped else text
 
 
 def enlarged_files(results: list[Enlargement], notes: Sequence[str]) -> Section:
-    rows = [
-        (
-            r.name,
-            r.output.name if r.output else blocks.badge("skipped" if r.is_skipped else "failed"),
-            public_text(r.note),
-        )
-        for r in results
-    ]
+    rows = []
+    for result in results:
+        if result.output:
+            outcome = result.output.name
+        else:
+            outcome = blocks.badge("skipped" if result.is_skipped else "failed")
+        rows.append((result.name, outcome, public_text(result.note)))
     table = blocks.table(("Input", "Output", "Note"), rows, numeric=False)
     text = "\n".join([count(results), *notes, *(f"{name}: {note}" for name, _, note in rows if note)])
     return section("Files", blocks.paragraph(count(results)), blocks.notes(notes), table, text=text)

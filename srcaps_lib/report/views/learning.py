@@ -34,19 +34,19 @@ def learning_curves(results: Results) -> Section | None:
     terms = join(
         plots(losses, "panels"), blocks.caption("Weighted terms, as means over seeds. Each loss has its own scale.")
     )
+    text = "Validation pictures only. A line is the mean over seeds, and its band spans all of them."
+    if len(drawn) < len(results.history):
+        text += f" Only the first {drawn.arm.nunique()} arms are drawn."
     return section(
         "Learning curves",
         plots(charts),
-        blocks.caption(
-            "Validation pictures only. A line is the mean over seeds, and its band spans all of them."
-            + f" Only the first {drawn.arm.nunique()} arms are drawn." * (len(drawn) < len(results.history))
-        ),
+        blocks.caption(text),
         blocks.folded("Each term of the training losses", terms),
     )
 
 
 def adaptive_parameters(results: Results) -> Section | None:
-    if "alpha" not in results.history:
+    if "alpha" not in results.history or "scale" not in results.history:
         return None
     history = results.history.dropna(subset="alpha")
     charts = [
@@ -67,7 +67,7 @@ def _final_maps(arm: str, run: Run) -> str:
     if not (stored := {key.removeprefix(prefix): value for key, value in state.items() if prefix in key}):
         return ""
     loss = AdaptiveLoss(run.config.recipe.budget.patch_size)
-    loss.load_state_dict(stored)
+    loss.load_state_dict(stored, strict=False)  # What has not moved is not stored.
     maps = [figures.heat_map(loss.alpha[0], "Final alpha"), figures.heat_map(loss.scale[0], "Final scale")]
     text = f"The luminance wavelet coefficients of {arm}, first seed. Coarse bands are at the top left."
     return join(plots(maps, "panels"), blocks.caption(text))

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from srcaps_lib.config import load_settings
+from srcaps_lib.config.presets import from_preset
 from srcaps_lib.experiments.results import Results
 from srcaps_lib.report import wording
 from srcaps_lib.report.html import Section, blocks, section
@@ -22,16 +22,18 @@ _CREDITS = {  # By how a set's name begins.
 
 
 def _credit(name: str) -> str:
-    parts = name.lower().split("+")
-    known = (
-        next((text for key, text in _CREDITS.items() if re.match(rf"{key}(\d00|12)?([\W_]|$)", part)), "")
-        for part in parts
-    )
-    return "; ".join(dict.fromkeys(text or "pictures that the report's author supplied" for text in known))
+    return "; ".join(dict.fromkeys(map(_credit_of_one_set, name.lower().split("+"))))
+
+
+def _credit_of_one_set(name: str) -> str:
+    for beginning, credit in _CREDITS.items():
+        if re.match(rf"{beginning}(\d00|12)?([\W_]|$)", name):
+            return credit
+    return "pictures that the report's author supplied"
 
 
 def _of_budget(conditions: list[Results]) -> Iterator[str]:
-    last, paper = conditions[-1], load_settings(preset="paper")
+    last, paper = conditions[-1], from_preset("paper", "steps", "batch_size", "patch_size")
     if not (configs := [runs[0].config for runs in last.runs.values() if runs]):
         yield "These methods may have had different data and budgets, so the table ranks results, not ideas."
         return

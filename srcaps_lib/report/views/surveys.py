@@ -56,7 +56,7 @@ def each_group(groups: list[Results], view: Callable[[Results], Section | None])
 
 def best_and_worst(results: Results) -> Section | None:
     """The images on which the leading arm gains most and least over bicubic."""
-    metric, means = results.metric, results.summary[: len(results.arms)].set_index("arm")["mean"]
+    metric, means = results.metric, results.primary_rows.set_index("arm")["mean"]
     sign = 1 if metric.higher_is_better else -1
     if BICUBIC not in means or means.drop(BICUBIC).isna().all():
         return None

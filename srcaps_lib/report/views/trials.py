@@ -17,7 +17,9 @@ def tuning(conditions: list[Results]) -> Section | None:
         arms, label = list(results.tunings), f"Validation {wording.metric_heading(results.metric)}"
         charts += [figures.tuning_curves(results, arms[at : at + size], label) for at in range(0, len(arms), size)]
         for arm, tuned in results.tunings.items():
-            tried = (f"{value:g}" + " (diverged)" * math.isnan(score) for value, score in tuned.curve.items())
+            tried = (
+                f"{value:g} (diverged)" if math.isnan(score) else f"{value:g}" for value, score in tuned.curve.items()
+            )
             chosen = wording.MISSING if tuned.problem else f"{tuned.value(tuned.best):g}"
             rows.append((blocks.stacked(arm, results.condition), chosen, ", ".join(tried)))
             name = tuned.name
@@ -41,7 +43,9 @@ def trial_curves(trials: Trials) -> Section:
     def ending(name: str, step: int, diverged: bool) -> str:
         if diverged:
             return "diverged"
-        return "winner" if name == trials.winner else "stopped" * (step < search.settings.steps)
+        if name == trials.winner:
+            return "winner"
+        return "stopped" if step < search.settings.steps else ""
 
     rows = [
         [row.trial, ending(row.trial, row.step, row.diverged), row.step, wording.number(row.objective, metric)]

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, lru_cache, partial
-from itertools import count
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -11,21 +10,18 @@ import ipywidgets
 from torch import Tensor, nn
 
 from srcaps_lib.base import workbook
-from srcaps_lib.base.errors import SettingsError, StorageError
-from srcaps_lib.base.hardware import find_device
-from srcaps_lib.config import settings_for
+from srcaps_lib.base.errors import StorageError
+from srcaps_lib.base.files import numbered
+from srcaps_lib.config import read_request
 from srcaps_lib.data.splits import load_tests
-from srcaps_lib.experiments.designs import BICUBIC
-from srcaps_lib.experiments.evaluation import arm_names
+from srcaps_lib.experiments.evaluation import open_network
 from srcaps_lib.experiments.inventory import labels, oldest_first
 from srcaps_lib.images import bicubic, crop_to_multiple, downscale
 from srcaps_lib.images.crops import Window, busiest_window
-from srcaps_lib.models import scale_of
-from srcaps_lib.models.layers import Bicubic
 from srcaps_lib.report.widgets.controls import WIDE_LABEL, row, slider
 from srcaps_lib.report.widgets.own_pictures import OwnPictures
 from srcaps_lib.runs import TRIAL_SEED
-from srcaps_lib.upscale import load_model, upscale
+from srcaps_lib.upscale import upscale
 
 Pair = tuple[Tensor, Tensor]
 
@@ -38,9 +34,9 @@ class Bench:
     def __init__(self, **parameters: Any) -> None:
         while self.on_screen:  # They would go on showing the last bench, beside panels that show this one.
             self.on_screen.pop().children = [ipywidgets.Label("There is a new bench. Run this cell again.")]
-        settings = settings_for("explore", parameters)
+        settings = read_request(parameters, "explore").settings
         self.settings, self.scale = settings, settings.scale
-        self.sources = dict(zip(arm_names(settings.methods), settings.methods, strict=True))
+        self.sources = dict(settings.methods)
         if self.scale != 4:
             self.sources = {name: at for name, at in self.sources.items() if name not in workbook.SHIPPED_MODELS}
         chosen = tuple(self.sources)
@@ -83,18 +79,15 @@ class Bench:
         return slice(None), slice(top, top + side), slice(left, left + side)
 
     def _load(self, name: str) -> nn.Module:
-        model = Bicubic(self.scale) if name == BICUBIC else load_model(self.sources[name])
-        if scale_of(model) != self.scale:
-            raise SettingsError(f"{name} enlarges x{scale_of(model)}, but scale is {self.scale}.")
-        return model.to(find_device(self.settings.device))
+        return open_network(self.sources.get(name, name), self.settings)
 
     def _enlarge(self, method: str, image: str) -> Tensor:
         return upscale(self.model(method), self.pairs[image]()[0])
 
     def _add_picture(self, name: str, image: Tensor) -> None:
         """It is the HR image: it is shrunk, and the methods try to restore it."""
-        names = (name + f" #{number}" * (number > 1) for number in count(1))
-        name, hr = next(free for free in names if free not in self.pairs), crop_to_multiple(image, self.scale)
+        name = next(free for free in numbered(name) if free not in self.pairs)
+        hr = crop_to_multiple(image, self.scale)
         self.pairs = {name: cache(lambda: (downscale(hr, self.scale), hr))} | self.pairs
         self.image.options = list(self.pairs)  # New options select the first.
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from srcaps_lib.base import workbook
 from srcaps_lib.base.errors import DataError
-from srcaps_lib.data.decoding import FULL_RANGE, to_eight_bits
+from srcaps_lib.data.pairs import FULL_RANGE, to_eight_bits
 from srcaps_lib.images import on_background, quantize, read_photo
 from srcaps_lib.report.html import blocks, styled
 from srcaps_lib.report.widgets.controls import WIDE_LABEL, row

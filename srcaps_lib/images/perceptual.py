@@ -15,7 +15,12 @@ VGG_REPOSITORY, VGG_FILE = "timm/vgg16.tv_in1k", "data/vgg16/model.safetensors"
 
 
 def lpips(sr: Tensor, hr: Tensor) -> Tensor:
-    return _network(workbook.resolve(VGG_FILE))(sr, hr, normalize=True)
+    return lpips_network()(sr, hr, normalize=True)
+
+
+def lpips_network() -> nn.Module:
+    """One frozen network, which all callers share."""
+    return _network(workbook.resolve(VGG_FILE))
 
 
 @cache
@@ -39,4 +44,4 @@ def _network(weights: Path) -> nn.Module:
         network = LPIPS(net="vgg", pnet_rand=True, verbose=False)
     # It cuts VGG's layers into slices, and keeps their numbers.
     network.net.load_state_dict({key: stored["features." + key.split(".", 1)[1]] for key in network.net.state_dict()})
-    return network
+    return network.requires_grad_(False)

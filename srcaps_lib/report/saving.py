@@ -1,9 +1,8 @@
 """The reports' folders, and the page that lists them."""
 
-import re
 from collections.abc import Iterable
 from contextlib import suppress
-from itertools import chain, count
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -12,19 +11,14 @@ from srcaps_lib.base import files
 from srcaps_lib.base.errors import StorageError
 from srcaps_lib.report.html import TEMPLATES
 
-# What a report of a release that kept no list of its files can have written.
-_UNLISTED = re.compile(r"report\.html|(scores|summary)(-\d+)?\.(csv|md|tex)|winner\.yaml|model\.onnx")
-
 
 def _own_files(folder: Path) -> set[Path]:
     """Those that an earlier report wrote here, and that nobody has edited."""
     try:
-        listed = files.read_json(folder / "about.json").get("files")
+        listed = files.read_json(folder / "about.json").get("files", {})
     except StorageError:
         return set()
     present = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()}
-    if listed is None:
-        return {path for name, path in present.items() if _UNLISTED.fullmatch(name)}
     return {path for name, path in present.items() if name in listed and listed[name] == files.checksum(path)}
 
 
@@ -33,10 +27,12 @@ def save(folder: Path, about: dict[str, Any], page: str, *others: Iterable[tuple
     with files.storage_errors(folder), files.locked(folder.parent / ".lock"):
         earlier, written = _own_files(folder), {}
         for name, content in chain(*others, [("report.html", page)]):
-            path, content = folder / name, content.encode(errors="replace") if isinstance(content, str) else content
+            path = folder / name
+            if isinstance(content, str):
+                content = content.encode(errors="replace")
             written[name] = files.checksum(content)
             if path.is_file() and path not in earlier and files.checksum(path) != written[name]:
-                aside = (path.with_stem(f"{path.stem}-yours" + f"-{number}" * (number > 1)) for number in count(1))
+                aside = map(path.with_stem, files.numbered(f"{path.stem}-yours"))
                 path.rename(next(free for free in aside if not free.exists()))
             files.write_file(path, content)
         for path in earlier - {folder / name for name in written}:

@@ -1,6 +1,5 @@
-"""A copy of a network with fixed weights, rearranged to compute the same function in fewer passes over memory."""
+"""Layers with fixed weights, rearranged to compute the same function in fewer passes over memory."""
 
-import copy
 from functools import reduce
 from typing import Any
 
@@ -8,14 +7,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from srcaps_lib.models.capsules import CapsuleBlock
-from srcaps_lib.models.network import Network
 from srcaps_lib.models.upnet import UPNet
 
 _UPNET_REACH = 2
 
 
-class _EvenBlock(nn.Module):
+class EvenBlock(nn.Module):
     """A capsule block with one routing iteration. The coupling is a constant, so it goes into the convolutions."""
 
     def __init__(self, block: Any) -> None:
@@ -43,7 +40,7 @@ class _EvenBlock(nn.Module):
         return reduce(Tensor.add_, [*changes, features])
 
 
-class _OneStepUPNet(nn.Module):
+class OneStepUPNet(nn.Module):
     """The upscaler is linear, so inside the image it is one convolution, whose kernel is its response to impulses."""
 
     interpolation_skip = False
@@ -67,14 +64,3 @@ class _OneStepUPNet(nn.Module):
             output[..., kept, :] = self.upnet(features[..., given, :], image)[..., kept, :]
             output[..., kept] = self.upnet(features[..., given], image)[..., kept]
         return output
-
-
-@torch.no_grad()
-def fused(network: Network) -> Network:
-    network = copy.deepcopy(network)
-    for name, part in list(network.named_modules()):
-        if type(part) is CapsuleBlock and all(layer.routing_iterations == 1 for layer in part.layers):
-            network.set_submodule(name, _EvenBlock(part))
-        elif type(part) is UPNet and not (part.interpolation_skip or part.to_rgb.partial):
-            network.set_submodule(name, _OneStepUPNet(part))
-    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -1,12 +1,12 @@
 """Keeping what the explorer shows."""
 
 from datetime import datetime
-from itertools import count
 from pathlib import Path
 
 from srcaps_lib import __version__
 from srcaps_lib.base.errors import SettingsError
-from srcaps_lib.report import shelf
+from srcaps_lib.base.files import numbered
+from srcaps_lib.report import saving
 from srcaps_lib.report.html import TEMPLATES, blocks, section
 from srcaps_lib.report.widgets.bench import Bench
 from srcaps_lib.report.widgets.panel import Panel
@@ -24,6 +24,6 @@ def save_view(bench: Bench, *panels: Panel) -> Path:
     about = {"title": "A look inside", "finding": finding, "date": f"{datetime.now():%Y-%m-%d %H:%M}"}
     sections = [section("Picture", blocks.paragraph(finding)), *(panel.still() for panel in panels)]
     page = TEMPLATES.get_template("page.html").render(about, sections=sections, version=__version__)
-    names = ((bench.settings.name or "explore") + f"-{number}" * (number > 1) for number in count(1))
+    names = numbered(bench.settings.name or "explore")
     folders = (bench.settings.outputs / "reports" / name for name in names)
-    return shelf.save(next(folder for folder in folders if not folder.exists()), about, page)
+    return saving.save(next(folder for folder in folders if not folder.exists()), about, page)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from srcaps_lib.base.errors import DataError
 from srcaps_lib.data import partners
-from srcaps_lib.data.layouts import Pair
+from srcaps_lib.data.layouts import UNCHECKED, Pair
 from srcaps_lib.data.likeness import Signature, signature
 from srcaps_lib.data.names import some
 from srcaps_lib.images import bicubic, downscale, read_photo, to_pixels, to_tensor
@@ -25,6 +25,7 @@ class Findings:
     pair: Pair
     peaks: dict[Path, int]  # The brightest value of each 16-bit file that is not flat.
     shift: float
+    is_unlike: bool  # The LR file seems to show something else, and the user has accepted that.
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ def decode(pair: Pair, scale: int, white_level: int) -> Decoded:
     whole = read(pair.hr)
     height, width = whole.shape[0] // scale, whole.shape[1] // scale
     hr, likeness = whole[: height * scale, : width * scale], signature(whole)
-    content, shift = likeness["pixels"], 0.0
+    content, shift, instead = likeness["pixels"], 0.0, None
     if pair.lr is None:
         lr = to_pixels(downscale(to_tensor(hr), scale)) if hr.size else np.empty((height, width, 3), np.uint8)
     else:
@@ -62,11 +63,15 @@ def decode(pair: Pair, scale: int, white_level: int) -> Decoded:
                 f"{pair.lr} is {lr.shape[1]}x{lr.shape[0]}, but {pair.hr.name} is {whole.shape[1]}x{whole.shape[0]}, "
                 f"so at x{scale} it must be {width}x{height}."
             )
-        if instead := partners.mismatch(hr, lr):
-            raise DataError(f"{pair.lr} should show {pair.hr}, but shows {instead}. Replace it, or remove both files.")
+        instead = partners.mismatch(hr, lr)
+        if instead and pair.is_checked:
+            raise DataError(
+                f"{pair.lr} should show {pair.hr}, but shows {instead}. Replace it, or remove both files. "
+                f"If the pair is right, add {UNCHECKED} to the set's name."
+            )
         content, shift = content + signature(lr)["pixels"], partners.shift(hr, lr)
     size = whole.shape[0], whole.shape[1]
-    return Decoded(hr, lr, size, content, likeness, _is_flat(hr, scale), Findings(pair, peaks, shift))
+    return Decoded(hr, lr, size, content, likeness, _is_flat(hr, scale), Findings(pair, peaks, shift, bool(instead)))
 
 
 def to_eight_bits(pixels: NDArray[np.uint16], white_level: int) -> Pixels:
@@ -101,7 +106,11 @@ def range_problems(findings: list[Findings], white_level: int | None) -> Iterato
 def remarks(findings: list[Findings], white_level: int) -> list[str]:
     dark = [path.name for found in findings for path, peak in found.peaks.items() if peak <= white_level // 16]
     shifted = [found for found in findings if found.shift >= _NOTABLE_SHIFT]
-    notes = [f"16-bit files so dark that 16 grey levels or fewer remain: {some(dark)}."] * bool(dark)
+    notes = []
+    if dark:
+        notes.append(f"16-bit files so dark that 16 grey levels or fewer remain: {some(dark)}.")
+    if unlike := [found.pair.hr.name for found in findings if found.is_unlike]:
+        notes.append(f"these LR files seem to show another picture, but are used unchecked: {some(unlike)}.")
     if shifted:
         notes.append(
             f"in {len(shifted)} of {len(findings)} pairs ({some([found.pair.hr.name for found in shifted])}) the LR "

@@ -1,0 +1,164 @@
+"""From parameters to what was asked for."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from srcaps_lib.base import workbook
+from srcaps_lib.base.errors import SettingsError, unknown
+from srcaps_lib.config import keywords
+from srcaps_lib.config.code_files import run_code
+from srcaps_lib.config.groups import Design, Workbook
+from srcaps_lib.config.lists import can_be_listed, listed_values
+from srcaps_lib.config.presets import SHIPPED_PRESETS, preset_chain, preset_files, preset_values
+from srcaps_lib.config.reading import items, read_params
+from srcaps_lib.config.roles import STUDIES, TRAINERS, Role
+from srcaps_lib.config.settings import DECLARATIONS, FIELDS, Settings, checked, has_role, with_changes
+
+_MAY_NAME_A_FILE = ("arms", "space")
+
+
+@dataclass(frozen=True)
+class Request:
+    settings: Settings  # With the first value of each list.
+    lists: dict[str, tuple[Any, ...]]  # Two or more values, from which `experiments.designs` makes arms.
+    design: Design
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """What the user and the preset have set."""
+        lists = {name: list(values) for name, values in self.lists.items()}
+        return self.settings.given | self.design.model_dump(exclude_unset=True) | lists
+
+    @property
+    def everything(self) -> SimpleNamespace:
+        """Every setting, also those at their defaults."""
+        return SimpleNamespace(**dict(self.settings) | dict(self.design) | self.lists)
+
+    def values_of(self, name: str) -> tuple[Any, ...]:
+        """None, if it was not set."""
+        if name in self.lists:
+            return self.lists[name]
+        return (self.settings.value_of(name),) if name in self.settings.given else ()
+
+    def changed(self, **changes: Any) -> "Request":
+        return _checked_request(with_changes(self.parameters, changes))
+
+    def for_another_workbook(self, notebook: str) -> dict[str, Any]:
+        """Parameters that mean the same there. A preset may have been edited, so its values are spelt out."""
+        taken = parameters_of(notebook)
+        kept = {
+            name: value
+            for name, value in self.parameters.items()
+            if name in taken and not has_role(name, Role.OPERATIONAL)
+        }
+        shipped = [name for name in preset_chain(self.settings.preset) if name in SHIPPED_PRESETS]
+        return kept | {"preset": shipped[0] if shipped else FIELDS["preset"].default}
+
+
+def parameters_of(notebook: str) -> list[str]:
+    names = [name for name, declaration in DECLARATIONS.items() if notebook in declaration.notebooks]
+    if notebook in TRAINERS:
+        return names + [name for name in keywords.all_keywords() if name not in FIELDS]
+    if "model" in names:  # It opens checkpoints, whose classes may need their options.
+        return names + list(keywords.keywords_in(keywords.users_models()))
+    return names
+
+
+def read_request(parameters: dict[str, Any], notebook: str | None = None) -> Request:
+    """Defaults, then the preset, then `parameters`. With a notebook, a parameter that it would not use is refused."""
+    typed = _with_named_files({name: value for name, value in parameters.items() if not _is_unset(name, value)})
+    preset = preset_values(str(typed.pop("preset", FIELDS["preset"].default)))
+    preset = _with_named_files(preset)
+    for file in checked(Workbook, {"code": (preset | typed).get("code") or ()}).code:
+        run_code(file)
+    if notebook:
+        typed = _used_by(notebook, typed, parameters)
+    if notebook and notebook not in TRAINERS:
+        preset = {name: value for name, value in preset.items() if not _is_only_for_training(name)}
+    request = _checked_request(preset | typed)
+    if notebook and notebook not in STUDIES and request.lists:
+        name, values = next(iter(request.lists.items()))
+        raise SettingsError(
+            f"The {notebook} notebook takes one {name}, not {', '.join(map(str, values))}. Only studies compare values."
+        )
+    return request
+
+
+def _is_unset(name: str, value: Any) -> bool:
+    """None stands for the preset's value."""
+    if value is None:
+        return name in FIELDS or name in keywords.all_keywords()
+    return has_role(name, Role.IDEA) and not items(value)
+
+
+def _is_only_for_training(name: str) -> bool:
+    """A preset serves all notebooks. Elsewhere these would be unknown, or taken to describe a checkpoint."""
+    return name not in FIELDS or has_role(name, Role.IDEA) or has_role(name, Role.MODEL_OPTION)
+
+
+def _with_named_files(values: dict[str, Any]) -> dict[str, Any]:
+    """A file that holds `arms` or `space` is read whole, as `papermill -f` would read it."""
+    for name in _MAY_NAME_A_FILE:
+        value = values.get(name)
+        if isinstance(value, str | Path) and str(value).lower().endswith((".yaml", ".yml")):
+            content = read_params(workbook.resolve(value))
+            if name not in content:
+                raise SettingsError(f"{value} has no entry '{name}:'.")
+            values = content | values | {name: content[name]}
+    return values
+
+
+def _used_by(notebook: str, typed: dict[str, Any], parameters: dict[str, Any]) -> dict[str, Any]:
+    taken = parameters_of(notebook)
+    foreign = {name: value for name, value in typed.items() if name not in taken}
+    if foreign:
+        # `papermill -f` passes the whole of a preset's file, also what only other notebooks use.
+        for paths in preset_files().values():
+            for content in map(read_params, paths):
+                if content.keys() <= parameters.keys():
+                    foreign = {name: value for name, value in foreign.items() if (name, value) not in content.items()}
+    problems = []
+    for name in foreign:
+        problem = str(unknown("parameter", name, taken))
+        problems.append(f"The {notebook} notebook has no {name}. {problem}" if name in FIELDS else problem)
+    if problems:
+        raise SettingsError("\n".join(problems))
+    return {name: value for name, value in typed.items() if name in taken}
+
+
+def _checked_request(parameters: dict[str, Any]) -> Request:
+    known = [*FIELDS, *keywords.all_keywords()]
+    if strangers := [name for name in parameters if name not in known]:
+        raise SettingsError("\n".join(str(unknown("parameter", name, known)) for name in strangers))
+    design = checked(Design, {name: value for name, value in parameters.items() if name in Design.model_fields})
+    listed = {}
+    for name, value in parameters.items():
+        if name not in Design.model_fields:
+            listed[name] = listed_values(name, value) if can_be_listed(name) else [value]
+    firsts = {name: values[0] for name, values in listed.items()}
+    lists = {}
+    for name, values in listed.items():
+        if len(values) > 1 and has_role(name, Role.SCORED):
+            raise incomparable(name, values)
+        if len(values) > 1:
+            lists[name] = _checked_list(name, values, firsts, parameters[name])
+    return Request(
+        checked(Settings, firsts), {name: values for name, values in lists.items() if len(values) > 1}, design
+    )
+
+
+def _checked_list(name: str, values: list[Any], firsts: dict[str, Any], typed: Any) -> tuple[Any, ...]:
+    try:
+        values = [checked(Settings, firsts | {name: value}).value_of(name) for value in values]
+    except SettingsError as error:
+        raise SettingsError(f"{name} {typed!r} was read as a list of values. {error}") from None
+    return tuple(dict.fromkeys(values) if has_role(name, Role.IDEA) else values)
+
+
+def incomparable(name: str, values: list[Any]) -> SettingsError:
+    return SettingsError(
+        f"Arms that differ in {name} would be scored on different pictures, so they cannot be compared. To repeat a "
+        f"comparison under each value, use across: -p across {name}={','.join(map(str, values))}"
+    )

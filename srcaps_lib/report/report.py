@@ -1,0 +1,151 @@
+"""What the front door returns. It holds the settings that made it, so a report cannot describe anything else."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+from types import SimpleNamespace
+
+import pandas as pd
+from markupsafe import Markup
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from srcaps_lib import __version__
+from srcaps_lib.base import files
+from srcaps_lib.base.errors import WorkbookError, choose
+from srcaps_lib.config import Request, Role, has_role
+from srcaps_lib.experiments.results import Results
+from srcaps_lib.report import saving, wording
+from srcaps_lib.report.exports import to_latex, to_markdown
+from srcaps_lib.report.html import TEMPLATES, Section, as_section, blocks, join
+from srcaps_lib.report.repeat import settings_section
+from srcaps_lib.runs import Run
+
+View = Callable[[], Section | None]
+Attachments = Iterable[tuple[str, bytes | str]]  # Names within the report's folder, and contents.
+
+
+@dataclass(eq=False, repr=False)
+class Report:
+    notebook: str
+    title: str
+    finding: str  # One line, which the page shows too.
+    request: Request
+    views: dict[str, View]  # In the page's order.
+    answer: Sequence[str]  # The views that are shown when the report displays itself.
+    groups: list[Results] = field(default_factory=list)  # One for each condition, or each group of an analysis.
+    identity: Sequence[str] = ()  # What the settings do not show, such as the runs' names. It joins the default name.
+    attachments: Callable[[], Attachments] = tuple
+    failure: WorkbookError | None = None
+    table: pd.DataFrame | None = None  # The summary of a report that has no scores.
+    _drawn: dict[str, Section | None] = field(default_factory=dict)
+
+    @property
+    def settings(self) -> SimpleNamespace:
+        """Every setting by name. One that made arms has all its values."""
+        return self.request.everything
+
+    @cached_property
+    def summary(self) -> pd.DataFrame:
+        """One row for each condition, arm and measure."""
+        return self.table if self.table is not None else _joined(self.groups, summary_with_rates)
+
+    @cached_property
+    def scores(self) -> pd.DataFrame:
+        """One row for each condition, arm, seed, image and measure."""
+        return _joined(self.groups, lambda results: results.scores)
+
+    @property
+    def runs(self) -> list[Path]:
+        """The folders of the runs behind the scores."""
+        return [run.folder for run in self._runs]
+
+    @property
+    def _runs(self) -> list[Run]:
+        return [run for results in self.groups for runs in results.runs.values() for run in runs]
+
+    @property
+    def folder(self) -> Path:
+        settings = self.request.settings
+        name = settings.name or self._default_name()
+        return settings.outputs / "reports" / (f"{name}-dry-run" if settings.dry_run else name)
+
+    def _default_name(self) -> str:
+        """The notebook, the ideas, and a hash of all that decides what the report says."""
+        request = self.request
+        ideas = [*request.values_of("loss"), *request.values_of("variant")]
+        ideas += [name for name in request.lists if not has_role(name, Role.IDEA)]
+        chosen = {name: value for name, value in vars(self.settings).items() if not has_role(name, Role.OPERATIONAL)}
+        del chosen["output_dir"]
+        hashed = files.digest([repr(sorted(chosen.items())), list(self.identity)], 8)
+        return "-".join(filter(None, (self.notebook, files.slug("+".join(ideas)).strip("_")[:32], hashed)))
+
+    def _sections(self, names: Iterable[str]) -> list[Section]:
+        """Each is drawn once."""
+        names = [name for name in names if name in self.views]
+        self._drawn |= {name: self.views[name]() for name in names if name not in self._drawn}
+        return list(filter(None, map(self._drawn.get, names)))
+
+    def show(self, *names: str) -> Section | None:
+        """Parts of the report, for a notebook cell. Those that it has nothing for are left out."""
+        if not self.settings.dry_run:  # It has few parts, and a notebook asks for them all.
+            names = tuple(choose("part", name, self.views) for name in names)
+        parts = self._sections(names)
+        if not parts:
+            return None
+        body = join(*(join(blocks.heading(part.title), part.body) for part in parts))
+        return Section(self.title, body, "\n".join(map(repr, parts)))
+
+    def add(self, part: Section | Figure | Axes | pd.DataFrame, title: str | None = None) -> Section:
+        """Append pictures, a matplotlib figure or a table to the report, and return it for the cell to show."""
+        added = as_section(part, title)
+        if added not in self._drawn.values():  # Its cell was run again.
+            name = next(name for name in files.numbered(added.title) if name not in self.views)
+            self.views[name] = lambda: added
+            self._drawn[name] = added
+        return added
+
+    def _repr_html_(self) -> str:
+        return (self.show(*self.answer) or Section("", Markup()))._repr_html_()
+
+    def __repr__(self) -> str:
+        return "\n".join(part.text for part in self._sections(self.answer[:1])) or self.finding
+
+    def save_report(self) -> Path:
+        """Write report.html and its tables, and return the page's path."""
+        provenances = [run.provenance for run in self._runs if run.is_done]
+        own_code = {name for results in self.groups for job in results.jobs.values() for name in job.recipe.own_code}
+        settings = settings_section(self.notebook, self.request, provenances, sorted(own_code))
+        about = {"title": self.title, "finding": self.finding, "date": f"{datetime.now():%Y-%m-%d %H:%M}"}
+        sections = [*self._sections(self.views), settings]
+        page = TEMPLATES.get_template("page.html").render(about, sections=sections, version=__version__)
+        return saving.save(self.folder, about, page, self._tables(), self.attachments())
+
+    def _tables(self) -> Iterator[tuple[str, bytes | str]]:
+        """Conditions share their files. Groups cannot be compared, so each has its own."""
+        sets = [self.groups] if self.settings.across and self.groups else [[results] for results in self.groups]
+        for scores, summary, groups in zip(files.numbered("scores"), files.numbered("summary"), sets, strict=False):
+            table = wording.primary_table(*groups)
+            yield f"{scores}.csv", files.to_csv(_joined(groups, lambda results: results.scores))
+            yield f"{summary}.csv", files.to_csv(_joined(groups, summary_with_rates))
+            yield f"{summary}.md", to_markdown(table)
+            yield f"{summary}.tex", to_latex(table)
+
+    def raise_for_failures(self) -> None:
+        """Call this last, so that the exit status tells of failures and the report still shows the rest."""
+        if self.failure:
+            raise self.failure
+
+
+def summary_with_rates(results: Results) -> pd.DataFrame:
+    rates = {arm: job.recipe.budget.learning_rate for arm, job in results.jobs.items()}
+    tuned = {arm: tuning.value(tuning.best) for arm, tuning in results.tunings.items()}
+    arms = results.summary.arm
+    return results.summary.assign(budget=results.budget, learning_rate=arms.map(rates), tuned_value=arms.map(tuned))
+
+
+def _joined(groups: list[Results], table: Callable[[Results], pd.DataFrame]) -> pd.DataFrame:
+    tables = [table(results).assign(condition=results.condition) for results in groups]
+    return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()

@@ -1,0 +1,60 @@
+"""The one way in which a job reaches another process on this machine: as a worker's, or as a device's under DDP."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any
+
+import loky
+import torch
+
+from srcaps_lib.base.errors import StorageError
+from srcaps_lib.training.job import Job
+from srcaps_lib.training.pickling import check_arrived_whole, pack, unpack
+
+POLL_SECONDS = 1
+
+
+class Process:
+    """It starts with its first job, and ends with `stop` or with its parent. Errors come back through the future."""
+
+    def __init__(self, threads: int, **environment: str) -> None:
+        self.threads = threads
+        environment["OMP_NUM_THREADS"] = str(threads)
+        self.pool = loky.ProcessPoolExecutor(1, initializer=_end_with_parent, initargs=(os.getpid(),), env=environment)
+
+    def submit(self, work: Callable[..., Any], job: Job, *arguments: Any) -> Future[Any]:
+        return self.pool.submit(receive, work, pack(job), self.threads, *arguments)
+
+    def stop(self) -> None:
+        self.pool.shutdown(kill_workers=True)
+
+
+def receive(work: Callable[..., Any], packed: bytes, threads: int, *arguments: Any) -> Any:
+    """Runs in the other process, which may also be one of Ray's."""
+    torch.set_num_threads(threads)
+    job = unpack(packed)
+    check_arrived_whole(job)
+    return work(job, *arguments)
+
+
+def step_reached(job: Job) -> int | None:
+    """How far another process has brought a job, as its files show."""
+    with suppress(StorageError):  # That process reports it.
+        if job.run.is_started:
+            return job.run.step
+    return None
+
+
+def _end_with_parent(parent: int) -> None:
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends its processes itself.
+    threading.Thread(target=watch, daemon=True).start()

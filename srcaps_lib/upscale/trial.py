@@ -1,0 +1,36 @@
+"""A network's score on a built-in picture, which tells whether it restores anything at all."""
+
+from functools import cache
+
+import torch
+from torch import Tensor, nn
+
+from srcaps_lib.base.randomness import seeded
+from srcaps_lib.data.sources import built_in_photo
+from srcaps_lib.images import downscale, read_image
+from srcaps_lib.models.layers import Bicubic
+from srcaps_lib.models.probing import evaluating
+
+_SIDE, _BORDER = 40, 2  # In input pixels. In so small a picture, the padding would weigh too much.
+
+
+@cache
+def _picture(scale: int) -> Tensor:
+    side = _SIDE * scale
+    return read_image(built_in_photo("astronaut.png"))[None, :, 280 : 280 + side, 120 : 120 + side]
+
+
+@torch.no_grad()
+def trial_psnr(network: nn.Module, scale: int) -> float:
+    hr, cut = _picture(scale), _BORDER * scale
+    with evaluating(network), seeded():
+        errors = network(downscale(hr, scale)).clamp(0, 1) - hr
+    return -10 * float(errors[..., cut:-cut, cut:-cut].square().mean().nan_to_num(1).log10())
+
+
+def bicubic_trial_psnr(scale: int) -> float:
+    return trial_psnr(Bicubic(scale), scale)
+
+
+def trial_in_words(psnr: float, scale: int) -> str:
+    return f"{psnr:.1f} dB on a built-in picture, where bicubic scores {bicubic_trial_psnr(scale):.1f}"
