@@ -14,7 +14,6 @@ from torch.optim._muon import _adjust_lr
 from srcaps_lib.base.errors import SettingsError, choose
 from srcaps_lib.base.hardware import best_precision
 
-_MUON_RATE, _ADAM_RATE, _FINE_TUNING_RATE = 5e-3, 3e-3, 2e-4
 _MUON_MOMENTUM, _TORCHS_MOMENTUM = 0.9, 0.95
 _WARM_UP = 0.1
 _BETA1 = 0.9
@@ -41,13 +40,6 @@ def find_optimizer(name: str) -> type[optim.Optimizer]:
     if not _is_optimizer(found):
         raise SettingsError(f"{name!r} is not a subclass of torch.optim.Optimizer.")
     return found
-
-
-def default_rate(name: str, fine_tunes: bool) -> float:
-    """Chosen on validation images for Muon and Adam. Other optimisers get Adam's, and deserve `tune`."""
-    if fine_tunes:
-        return _FINE_TUNING_RATE
-    return _MUON_RATE if name == "Muon" else _ADAM_RATE
 
 
 def with_default_options(name: str, options: dict[str, Any]) -> dict[str, Any]:

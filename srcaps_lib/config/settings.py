@@ -12,7 +12,7 @@ from srcaps_lib.config.reading import parsed
 from srcaps_lib.config.roles import Declaration, Role
 from srcaps_lib.metrics import PROTOCOLS, MetricKey, find_metric, metrics_of
 from srcaps_lib.models import STARTS
-from srcaps_lib.optimizers import default_rate, with_default_options
+from srcaps_lib.optimizers import with_default_options
 
 Checked = TypeVar("Checked", bound=groups.Group)
 FIELDS = {name: field for group in groups.GROUPS for name, field in group.model_fields.items()}
@@ -72,10 +72,6 @@ class Settings(
     @property
     def fine_tunes(self) -> bool:
         return self.start not in STARTS
-
-    @property
-    def rate(self) -> float:
-        return self.learning_rate or default_rate(self.optimizer, self.fine_tunes)
 
     @property
     def optimizer_arguments(self) -> dict[str, Any]:

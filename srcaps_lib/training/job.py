@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -10,7 +11,7 @@ from srcaps_lib.data.patches import Patches
 from srcaps_lib.data.splits import Splits
 from srcaps_lib.metrics import MetricKey
 from srcaps_lib.models.building import Trained
-from srcaps_lib.runs import Run
+from srcaps_lib.runs import Run, RunConfig
 from srcaps_lib.runs.behaviour import Behaviour
 from srcaps_lib.runs.recipe import Recipe
 from srcaps_lib.runs.scores import Metrics
@@ -40,6 +41,21 @@ class Job:
     @property
     def trained(self) -> Trained | None:
         return self.start.trained if self.start else None
+
+    def config(self, parameters: int) -> RunConfig:
+        earlier_pictures = self.start.description.train_pictures if self.start else ()
+        pictures: dict[str, Any] = {each["pixels"]: each for each in (*earlier_pictures, *self.data.train.signatures)}
+        return RunConfig(
+            seed=self.seed,
+            recipe=self.recipe,
+            behaviour=self.behaviour,
+            code=self.code,
+            parameters=parameters,
+            multiply_adds_per_pixel=self.multiply_adds_per_pixel,
+            train_data=self.data.train.name,
+            train_pictures=list(pictures.values()),
+            has_unknown_pictures=bool(self.start and self.start.description.has_unknown_pictures),
+        )
 
     def patches(self, device: torch.device) -> Patches:
         budget, seed = self.recipe.budget, self.seed

@@ -14,7 +14,6 @@ from srcaps_lib.base.hardware import find_device, reusing_memory, using_threads
 from srcaps_lib.base.randomness import seeded
 from srcaps_lib.metrics import score
 from srcaps_lib.models.cost import count_parameters
-from srcaps_lib.runs import RunConfig
 from srcaps_lib.training.job import Job
 from srcaps_lib.training.loggers import open_loggers
 from srcaps_lib.training.provenance import provenance
@@ -120,19 +119,7 @@ class _Training:
             self.stepper.compile(*self._batch())
         if not self.writes:
             return
-        earlier_pictures = job.start.description.train_pictures if job.start else ()
-        pictures: dict[str, Any] = {each["pixels"]: each for each in (*earlier_pictures, *job.data.train.signatures)}
-        config = RunConfig(
-            seed=job.seed,
-            recipe=job.recipe,
-            behaviour=job.behaviour,
-            code=job.code,
-            parameters=count_parameters(self.stepper.model),
-            multiply_adds_per_pixel=job.multiply_adds_per_pixel,
-            train_data=job.data.train.name,
-            train_pictures=list(pictures.values()),
-            has_unknown_pictures=bool(job.start and job.start.description.has_unknown_pictures),
-        )
+        config = job.config(count_parameters(self.stepper.model))
         devices, compiled = self.fabric.world_size, bool(self.stepper.compiled)
         self.run.begin(config, provenance(self.fabric.device, devices, self.budget.precision, compiled))
         self.run.log(f"started {job.recipe.label}, seed {job.seed}: {self.budget}")

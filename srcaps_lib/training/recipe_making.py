@@ -17,6 +17,7 @@ from srcaps_lib.models.description import Architecture
 from srcaps_lib.optimizers import find_optimizer
 from srcaps_lib.runs.fingerprints import Fingerprint, fingerprint
 from srcaps_lib.runs.recipe import TRAINING_VERSION, Budget, Recipe, stored_keywords
+from srcaps_lib.training.rates import default_rate
 from srcaps_lib.training.starts import Start
 
 
@@ -83,11 +84,12 @@ def make_recipe(
     if loss_terms(settings.loss) != {settings.loss: 1}:
         definitions["terms"] = digest(loss_terms(settings.loss))
 
+    rate = settings.learning_rate or default_rate(settings.optimizer, settings.fine_tunes)
     budget = {name: getattr(settings, name) for name in names_with(Role.IN_RECIPE)} | {
         "start": architecture.start,
         "start_weights": start.checksum if start else None,
         "optimizer_options": settings.optimizer_arguments,
-        "learning_rate": settings.rate,
+        "learning_rate": rate,
         "loss_learning_rate": None,
         "train_fingerprint": train.fingerprint,
         "training_version": TRAINING_VERSION,
@@ -102,7 +104,7 @@ def make_recipe(
         budget=Budget.model_validate(budget),
     )
     if _loss_learns(recipe):
-        return recipe.with_budget(loss_learning_rate=settings.loss_learning_rate or settings.rate)
+        return recipe.with_budget(loss_learning_rate=settings.loss_learning_rate or rate)
     return recipe
 
 

@@ -96,4 +96,4 @@ def test_precedence_and_paths(book, monkeypatch):
 def test_an_old_copy_of_the_paper_preset_is_still_the_papers():
     Path("params/paper.yaml").write_text("preset: paper\nsize: paper\nsteps: 7\n")
     settings = request_of(preset="paper").settings
-    assert (settings.optimizer, settings.rate, settings.batch_size, settings.steps) == ("Adam", 1e-4, 16, 7)
+    assert (settings.optimizer, settings.learning_rate, settings.batch_size, settings.steps) == ("Adam", 1e-4, 16, 7)

@@ -121,7 +121,7 @@ def test_the_grid_widens_to_each_arms_best_with_equal_effort(tiny):
     tunings = tuned_on(tiny(learning_rate=1e-3), "learning_rate", peaks)
     assert len({len(tuning.scores) for tuning in tunings}) == 1
     for tuning, peak in zip(tunings, peaks.values(), strict=True):
-        assert tuning.chosen.rate == pytest.approx(peak, rel=0.2) and not tuning.wider and not tuning.problem
+        assert tuning.chosen.learning_rate == pytest.approx(peak, rel=0.2) and not tuning.wider and not tuning.problem
 
 
 def test_tuning_stops_at_a_limit_and_within_what_a_setting_allows(tiny):

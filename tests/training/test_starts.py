@@ -33,7 +33,7 @@ def test_fine_tuning_begins_as_its_start_and_opens_without_it(tiny, origin):
 
 
 def test_variants_keep_the_weights_that_fit(tiny, origin):
-    model, jobs = load_model(origin), first_jobs(tiny(start=origin, variant=list(VARIANTS)[1:5] + ["multi_scale"]))
+    model, jobs = load_model(origin), first_jobs(tiny(start=origin, variant=[*list(VARIANTS)[1:5], "multi_scale"]))
     for arm, job in jobs.items():
         built = job.recipe.build(job.trained)
         assert torch.equal(built.tail.conv.weight, model.tail.conv.weight)

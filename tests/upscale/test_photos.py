@@ -36,7 +36,7 @@ def test_photos_keep_their_channels_depth_and_profile(channels, dtype):
 
 def test_random_photos_come_through_an_interpolator_as_interpolated(monkeypatch):
     random = np.random.default_rng(0)
-    monkeypatch.setattr("srcaps_lib.upscale._choose_tile", lambda *_: int(random.integers(4, 30)))
+    monkeypatch.setattr("srcaps_lib.upscale.enlarging._choose_tiles", lambda *_: (int(random.integers(4, 30)), 2))
     for _ in range(30):
         dtype, shape = random.choice([np.uint8, np.uint16]), (*random.integers(1, 30, 2), random.integers(1, 5))
         pixels = (random.uniform(0.3, 0.9, shape) * np.iinfo(dtype).max).astype(dtype)
