@@ -7,7 +7,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.nn.modules.module import (
+    register_module_buffer_registration_hook,
+    register_module_module_registration_hook,
+    register_module_parameter_registration_hook,
+)
 from torch.overrides import TorchFunctionMode
 
 from srcaps_lib.base.files import digest
@@ -60,28 +65,47 @@ def built_by_name(build: Builder, seed: int) -> nn.Module:
     The network's own code still draws them, in its own way. A weight has no name until its network is whole, so a
     first build finds the names.
     """
-    with seeded(), _WeightCensus() as census:
-        build(census.note_names)
-    with seeded(seed), _StreamForEachWeight(seed, census.names()):
-        return build(lambda network: None)
+    census = _WeightCensus()
+    with seeded():
+        census.watch(lambda: build(census.note_names))
+    with seeded(seed):
+        return _StreamForEachWeight(seed, census.names()).watch(lambda: build(lambda network: None))
 
 
 class _WeightCensus(TorchFunctionMode):
-    """Sees every call into torch, and numbers the weights in the order in which code first touches them."""
+    """Sees every call into torch, and numbers the weights and buffers in the order in which code first touches them."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.numbers: dict[nn.Parameter, int] = {}
+        self.numbers: dict[Tensor, int] = {}
         self.known_names: dict[int, str] = {}
+
+    def watch(self, build: Callable[[], nn.Module]) -> nn.Module:
+        with (
+            register_module_buffer_registration_hook(self._on_assignment),
+            register_module_parameter_registration_hook(self._on_assignment),
+            register_module_module_registration_hook(self._on_assignment),
+            self,
+        ):
+            return build()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        weights = [value for value in (*args, *kwargs.values()) if isinstance(value, nn.Parameter)]
+        weights = [value for value in (*args, *kwargs.values()) if self._is_weight(value)]
         if weights:
             self.on_touch(self.numbers.setdefault(weights[0], len(self.numbers)))
         elif func in _MAKERS:
             self.on_making(len(self.numbers))
         return func(*args, **kwargs)
+
+    def _is_weight(self, value: Any) -> bool:
+        return isinstance(value, nn.Parameter) or (isinstance(value, Tensor) and value in self.numbers)
+
+    def _on_assignment(self, owner: nn.Module, name: str, part: Any) -> None:
+        """That part is finished, so whatever is drawn now, also from NumPy, is for the next."""
+        if isinstance(part, Tensor):
+            self.numbers.setdefault(part, len(self.numbers))
+        self.on_making(len(self.numbers))
 
     def on_touch(self, number: int) -> None:
         pass
@@ -91,7 +115,7 @@ class _WeightCensus(TorchFunctionMode):
 
     def note_names(self, network: nn.Module) -> None:
         """A weight keeps its first name, although a variant may wrap its layer."""
-        for name, weight in network.named_parameters():
+        for name, weight in (*network.named_parameters(), *network.named_buffers()):
             if weight in self.numbers:
                 self.known_names.setdefault(self.numbers[weight], name)
 

@@ -2,6 +2,7 @@
 
 import importlib.util
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
@@ -21,22 +22,60 @@ class CodeFile:
 
 
 HAVE_RUN: dict[Path, CodeFile] = {}
+_ADDED_FOLDERS: set[str] = set()  # To sys.path.
 
 
-def run_code(typed: str) -> None:
-    """Runs the file as it is now, and the user's modules that it imports, also in a kernel that ran them before."""
-    path = workbook.resolve(typed)
-    if path.suffix != ".py" or not path.is_file():
-        raise SettingsError(f"code must name Python files, and {path} is not one.")
-    earlier = HAVE_RUN.get(path)
-    for name in earlier.helpers if earlier else ():
-        sys.modules.pop(name, None)
-    execute(CodeFile(path, earlier.module_name if earlier else _module_name(path), path.read_bytes()))
+def run_code(names: Sequence[str]) -> None:
+    """Runs the files as they are now, with the user's modules that they import, also if the kernel has loaded those."""
+    paths = [workbook.resolve(name) for name in names]
+    for path in paths:
+        if path.suffix != ".py" or not path.is_file():
+            raise SettingsError(f"code must name Python files, and {path} is not one.")
+    if not paths:
+        return
+
+    folders = {str(path.parent) for path in paths}
+    for folder in _ADDED_FOLDERS - folders:
+        _ADDED_FOLDERS.remove(folder)
+        sys.path[:] = [entry for entry in sys.path if entry != folder]
+    module_names = [HAVE_RUN[path].module_name if path in HAVE_RUN else _module_name(path) for path in paths]
+    set_aside = {name: sys.modules.pop(name) for name in _may_have_been_edited(folders)}
+    try:
+        for path, module_name in zip(paths, module_names, strict=True):
+            execute(CodeFile(path, module_name, path.read_bytes()))
+        _check_helpers_are_their_own(paths)
+    finally:
+        for name, module in set_aside.items():
+            sys.modules.setdefault(name, module)
+
+
+def _users_modules() -> dict[str, Path]:
+    files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
+    paths = {name: Path(file) for name, file in files.items() if isinstance(file, str) and not name.startswith("__")}
+    return {name: path for name, path in paths.items() if path.is_absolute() and is_users_file(str(path))}
+
+
+def _may_have_been_edited(folders: set[str]) -> list[str]:
+    helpers = {name for file in HAVE_RUN.values() for name in file.helpers}
+    return [
+        name for name, path in _users_modules().items() if name in helpers or any(map(path.is_relative_to, folders))
+    ]
+
+
+def _check_helpers_are_their_own(paths: list[Path]) -> None:
+    """Python has one module of each name, so a file could get another folder's helper in place of its own."""
+    code_names = {HAVE_RUN[path].module_name for path in paths}
+    for name, loaded in _users_modules().items():
+        for path in paths:
+            beside = path.with_name(f"{name}.py")
+            if name not in code_names and beside.is_file() and not beside.samefile(loaded):
+                raise SettingsError(f"{beside} and {loaded} are both called {name}, so only one loads. Rename one.")
 
 
 def execute(file: CodeFile) -> None:
     if str(file.path.parent) not in sys.path:
         sys.path.append(str(file.path.parent))  # Last, so that it hides no installed package.
+        _ADDED_FOLDERS.add(str(file.path.parent))
     importlib.invalidate_caches()
     module = ModuleType(file.module_name)
     module.__file__ = str(file.path)
@@ -46,10 +85,7 @@ def execute(file: CodeFile) -> None:
         with explained(f"{file.path.name} cannot be run"):
             exec(compile(file.text, str(file.path), "exec"), vars(module))
     finally:
-        new_files = {name: getattr(sys.modules[name], "__file__", None) for name in set(sys.modules) - before}
-        file.helpers = [
-            name for name, path in new_files.items() if path and Path(path).is_absolute() and is_users_file(path)
-        ]
+        file.helpers = [name for name in _users_modules() if name not in before]
         HAVE_RUN[file.path] = file
 
 

@@ -38,11 +38,11 @@ def _of_setting(name: str, value: Any) -> list[Any]:
             return False
         return True
 
-    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
-        return items(parsed(value))
-    if isinstance(value, str) and "," in value and not has_role(name, Role.PATH):
+    if not isinstance(value, str):
+        return items(value)
+    if "," in value and not has_role(name, Role.PATH):
         check_commas(name, value, has_fractions=is_allowed("0.5"), is_allowed=is_allowed)
-    return items(value)
+    return items(parsed(value) if value.lstrip().startswith(("{", "[")) else value)
 
 
 def _of_keyword(name: str, value: Any) -> list[Any]:
@@ -53,9 +53,13 @@ def _of_keyword(name: str, value: Any) -> list[Any]:
     if isinstance(default, str):
         return items(value)
     is_sequence = isinstance(default, tuple | list)
-    if isinstance(value, str) and not is_sequence:
-        check_commas(name, value, has_fractions=not isinstance(default, int), is_allowed=lambda number: True)
-    values = parsed(f"[{value}]") if isinstance(value, str) else items(value)
+    if isinstance(value, str):
+        if not is_sequence:
+            check_commas(name, value, has_fractions=not isinstance(default, int))
+        value = parsed(f"[{value}]")
+        if len(value) == 1 and isinstance(value[0], list):  # It had its brackets already.
+            value = value[0]
+    values = items(value)
     if not is_sequence:
         return values
     # For a keyword that is itself a sequence, only a list of sequences makes arms.

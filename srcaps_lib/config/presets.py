@@ -5,7 +5,7 @@ from typing import Any
 
 from srcaps_lib.base import workbook
 from srcaps_lib.base.errors import SettingsError, choose
-from srcaps_lib.config.reading import read_params
+from srcaps_lib.config.reading import read_params, with_named_files
 from srcaps_lib.config.settings import Settings, checked
 
 SHIPPED_PRESETS = ("smoke", "quick", "standard", "paper")
@@ -28,7 +28,8 @@ def preset_chain(name: str) -> dict[str, dict[str, Any]]:
     while True:
         chain[name] = {}
         for path in presets[name]:
-            chain[name] |= read_params(path)
+            values = with_named_files(read_params(path))
+            chain[name] |= {key: value for key, value in values.items() if value is not None}
         base = choose("preset", str(chain[name].get("preset") or name), presets)
         if base == name:
             return chain

@@ -7,6 +7,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import yaml
 
 from srcaps_lib.base import workbook
@@ -23,24 +24,43 @@ def check_dots(text: str) -> None:
         raise SettingsError(f"The dot in {text} could mark thousands or decimals. Write {thousands} or {whole}.")
 
 
-def check_commas(name: str, text: str, has_fractions: bool, is_allowed: Callable[[str], bool]) -> None:
+def check_commas(
+    name: str, text: str, has_fractions: bool = False, is_allowed: Callable[[str], bool] = lambda number: True
+) -> None:
     """A comma separates values, but people also write 2,400 and 0,5. `is_allowed` tells if a number could be meant."""
-    parts = text.strip().split(",")
-    for before, after in pairwise(parts):
+    uses_dots = "." in text
+    for before, after in pairwise(text.strip("[]() ").split(",")):
         before, after = before.lstrip(), after.rstrip()
-        if not before.isdecimal():
+        if not (before.isdecimal() and re.fullmatch(r"\d+([eE][+-]?\d+)?", after)):
             continue
-        as_one = None
-        if has_fractions and "." not in text and re.fullmatch(r"\d+([eE][+-]?\d+)?", after):
+        looks_like_a_fraction = "e-" in after.lower() or (before == "0" and after != "1")
+        if (has_fractions or looks_like_a_fraction) and not uses_dots:
             as_one = f"{before}.{after}"
-        if len(before) <= 3 and re.fullmatch(r"\d{3}", after) and int(before) > 0 and not has_fractions:
-            is_odd_list = after.startswith("0") or int(after) > _LARGEST_STEP_IN_A_LIST * int(before)
-            as_one = before + after if is_odd_list else None
-        if as_one and is_allowed(as_one):
+        elif not has_fractions and _looks_like_thousands(before, after):
+            as_one = before + after
+        else:
+            continue
+        if is_allowed(as_one):
             raise SettingsError(
                 f"In {name} {text!r}, the comma in {before},{after} could be part of a number or separate two. "
-                f'For one number write {as_one}. For two, put a space after the comma: "{before}, {after}".'
+                f"For one number write {as_one}. For two, put a space after the comma."
             )
+
+
+def _looks_like_thousands(before: str, after: str) -> bool:
+    if len(before) > 3 or len(after) != 3 or not after.isdecimal():
+        return False
+    return after.startswith("0") or int(after) > _LARGEST_STEP_IN_A_LIST * int(before)
+
+
+def _as_typed(sequence: yaml.SequenceNode) -> str:
+    """A list in brackets, with a space wherever it has one after a comma."""
+    text, end = "", None
+    for item in sequence.value:
+        text += "," if end == item.start_mark.index - 1 else ", "
+        text += item.value if isinstance(item, yaml.ScalarNode) and item.style is None else "..."
+        end = item.end_mark.index
+    return f"[{text.removeprefix(', ')}]"
 
 
 class _StrictLoader(yaml.SafeLoader):
@@ -50,8 +70,12 @@ class _StrictLoader(yaml.SafeLoader):
         seen = set()
         for key, value in node.value:
             line = key.start_mark.line + 1
-            if key.tag in _NUMBER_TAGS and value.value == "":
-                raise SettingsError(f"In line {line}, the comma before {key.value} cuts a number in two. Leave it out.")
+            if value.value == "" and re.fullmatch(r"\d[\d.]*(e-\d+)?", str(key.value)):
+                raise SettingsError(
+                    f"In line {line}, the comma before {key.value} cuts a number in two. Write it like 2400 or 0.5."
+                )
+            if isinstance(value, yaml.SequenceNode):
+                check_commas(str(key.value), _as_typed(value))
             if str(key.value) in seen:
                 raise SettingsError(f"{key.value!r} is given twice, again in line {line}. Keep one, or rename it.")
             seen.add(str(key.value))
@@ -61,7 +85,7 @@ class _StrictLoader(yaml.SafeLoader):
         text = super().construct_scalar(node)
         if node.style is None:  # It has no quotes.
             check_dots(text)
-            if node.tag in _NUMBER_TAGS and re.fullmatch(r"[+-]?(0\d+|.*:.*)", text):
+            if node.tag in _NUMBER_TAGS and re.fullmatch(r"[+-]?(0[\d_]+|.*:.*)", text):
                 raise SettingsError(
                     f"YAML reads {text} in line {node.start_mark.line + 1} as a number in base 8 or 60. "
                     "Write a number without leading zeros or colons, and put text in quotes."
@@ -85,9 +109,23 @@ def read_params(path: Path) -> dict[str, Any]:
     return values
 
 
+def with_named_files(values: dict[str, Any]) -> dict[str, Any]:
+    """A file that holds `arms` or `space` is read whole, as `papermill -f` would read it."""
+    for name in ("arms", "space"):
+        value = values.get(name)
+        if isinstance(value, str | Path) and str(value).lower().endswith((".yaml", ".yml")):
+            content = read_params(workbook.resolve(value))
+            if name not in content:
+                raise SettingsError(f"{value} has no entry '{name}:'.")
+            values = content | values | {name: content[name]}
+    return values
+
+
 def items(value: Any) -> list[Any]:
     """A list, also when typed with commas. Anything else is a list of one."""
-    if isinstance(value, list | tuple):
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, list | tuple | range):
         return list(value)
     if not isinstance(value, str):
         return [value]

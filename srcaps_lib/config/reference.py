@@ -25,7 +25,7 @@ def shown_default(name: str, notebook: str = "") -> Any:
     """As a user would type it."""
     default = _STUDY_DEFAULTS.get(notebook, {}).get(name, FIELDS[name].default)
     if isinstance(default, tuple | dict):
-        return ",".join(default) or None
+        return ",".join(map(str, default)) or None
     return default
 
 

@@ -1,22 +1,20 @@
 """From parameters to what was asked for."""
 
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
+from itertools import chain
 from types import SimpleNamespace
 from typing import Any
 
-from srcaps_lib.base import workbook
 from srcaps_lib.base.errors import SettingsError, unknown
 from srcaps_lib.config import keywords
 from srcaps_lib.config.code_files import run_code
 from srcaps_lib.config.groups import Design, Workbook
 from srcaps_lib.config.lists import can_be_listed, listed_values
 from srcaps_lib.config.presets import SHIPPED_PRESETS, preset_chain, preset_files, preset_values
-from srcaps_lib.config.reading import items, read_params
+from srcaps_lib.config.reading import items, read_params, with_named_files
 from srcaps_lib.config.roles import STUDIES, TRAINERS, Role
 from srcaps_lib.config.settings import DECLARATIONS, FIELDS, Settings, checked, has_role, with_changes
-
-_MAY_NAME_A_FILE = ("arms", "space")
 
 
 @dataclass(frozen=True)
@@ -68,11 +66,9 @@ def parameters_of(notebook: str) -> list[str]:
 
 def read_request(parameters: dict[str, Any], notebook: str | None = None) -> Request:
     """Defaults, then the preset, then `parameters`. With a notebook, a parameter that it would not use is refused."""
-    typed = _with_named_files({name: value for name, value in parameters.items() if not _is_unset(name, value)})
+    typed = with_named_files({name: value for name, value in parameters.items() if not _is_unset(name, value)})
     preset = preset_values(str(typed.pop("preset", FIELDS["preset"].default)))
-    preset = _with_named_files(preset)
-    for file in checked(Workbook, {"code": (preset | typed).get("code") or ()}).code:
-        run_code(file)
+    run_code(checked(Workbook, {"code": (preset | typed).get("code") or ()}).code)
     if notebook:
         typed = _used_by(notebook, typed, parameters)
     if notebook and notebook not in TRAINERS:
@@ -98,29 +94,23 @@ def _is_only_for_training(name: str) -> bool:
     return name not in FIELDS or has_role(name, Role.IDEA) or has_role(name, Role.MODEL_OPTION)
 
 
-def _with_named_files(values: dict[str, Any]) -> dict[str, Any]:
-    """A file that holds `arms` or `space` is read whole, as `papermill -f` would read it."""
-    for name in _MAY_NAME_A_FILE:
-        value = values.get(name)
-        if isinstance(value, str | Path) and str(value).lower().endswith((".yaml", ".yml")):
-            content = read_params(workbook.resolve(value))
-            if name not in content:
-                raise SettingsError(f"{value} has no entry '{name}:'.")
-            values = content | values | {name: content[name]}
-    return values
+def _of_whole_presets(parameters: dict[str, Any]) -> list[tuple[str, Any]]:
+    """`papermill -f` passes the whole of a preset's file, also the lines that only other notebooks use."""
+    lines: list[tuple[str, Any]] = []
+    for path in chain(*preset_files().values()):
+        with suppress(SettingsError):  # It is not one that papermill could have passed.
+            content = read_params(path)
+            if content.keys() <= parameters.keys():
+                lines += content.items()
+    return lines
 
 
 def _used_by(notebook: str, typed: dict[str, Any], parameters: dict[str, Any]) -> dict[str, Any]:
     taken = parameters_of(notebook)
-    foreign = {name: value for name, value in typed.items() if name not in taken}
-    if foreign:
-        # `papermill -f` passes the whole of a preset's file, also what only other notebooks use.
-        for paths in preset_files().values():
-            for content in map(read_params, paths):
-                if content.keys() <= parameters.keys():
-                    foreign = {name: value for name, value in foreign.items() if (name, value) not in content.items()}
     problems = []
-    for name in foreign:
+    for name, value in typed.items():
+        if name in taken or (name, value) in _of_whole_presets(parameters):
+            continue
         problem = str(unknown("parameter", name, taken))
         problems.append(f"The {notebook} notebook has no {name}. {problem}" if name in FIELDS else problem)
     if problems:

@@ -20,7 +20,7 @@ class Role(Flag):
     MODEL_OPTION = auto()  # It goes to the models that have a keyword of its name.
     SCORED = auto()  # It decides which pictures are scored, so only `across` can vary it.
     GROUPS_RUNS = auto()  # The analysis compares only runs that share it.
-    SEARCHABLE = auto()
+    SEARCHABLE = auto()  # A search space may name it.
     OPERATIONAL = auto()  # It says where and how fast a study runs, not what it finds.
     PATH = auto()  # Reports show only its end.
     SHOWN = auto()  # Reports list it even at its default.

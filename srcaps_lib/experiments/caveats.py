@@ -47,7 +47,7 @@ def _of_own_code(results: Results) -> Iterator[str]:
         for label, keywords in job.recipe.keywords.items():
             kind = label.partition(" ")[0]
             for name in keywords.keys() & FIELDS.keys() & job.settings.given.keys():
-                if f"{kind}_{name}" not in job.settings.given:
+                if f"{kind}_{name}" not in job.settings.given and keywords[name] != job.settings.given[name]:
                     yield f"{name} is a setting of its own, so the {label} did not get it. For that, set {kind}_{name}."
         finished = [run for run in results.runs[arm] if run.is_done]
         if finished and any(label.startswith("loss ") for label in job.recipe.own_code):
@@ -55,7 +55,7 @@ def _of_own_code(results: Results) -> Iterator[str]:
             if trained:
                 yield (
                     f"The loss of {arm} was itself trained: {trained:,} of its {total:,} parameters. To keep a network "
-                    "inside it fixed, call its eval() or requires_grad_(False)."
+                    "inside it fixed, call its eval() or requires_grad_(False) in __init__."
                 )
 
 

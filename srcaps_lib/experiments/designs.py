@@ -79,7 +79,7 @@ def _setting_for_across(typed: str, notebook: str, request: Request) -> str:
 
 def _values_for_across(name: str, typed: str) -> list[Any]:
     if optimizer_option(name):
-        check_commas(name, typed, has_fractions=True, is_allowed=lambda number: True)
+        check_commas(name, typed, has_fractions=True)
         return [parsed(value) for value in items(typed)]
     return listed_values(name, typed) if name != "control_loss" and can_be_listed(name) else items(typed)
 
@@ -95,7 +95,9 @@ def design(notebook: str, request: Request, condition: str = "") -> Study:
     arms = _with_lists(arms, request, shared)
     first = arms[0]
     for name, changes in request.design.arms.items():
-        if name != CONTROL or first.name != CONTROL:
+        if name == CONTROL and first.name != CONTROL:
+            raise SettingsError(f"The control here is {first.name}. To change it and all others, set parameters.")
+        if name != CONTROL:
             arms.append(_Arm(name, first.changes | _checked_changes(name, changes or {}, shared), first.name))
 
     names = [BICUBIC, *(arm.name for arm in arms)]
@@ -121,11 +123,13 @@ def _only_arm(settings: Settings) -> _Arm:
 def _ideas(request: Request, shared: Settings) -> list[_Arm]:
     """A control, and an arm for each loss, variant and model that the control does not have."""
     changes = _checked_changes(CONTROL, request.design.arms.get(CONTROL) or {}, shared)
+    if "loss" in changes and "control_loss" in request.design.model_fields_set:
+        raise SettingsError("The control's loss is set both in arms and by control_loss. Use one of them.")
     control = shared.changed(**changes)
     ideas = []
     for name in ("loss", "variant", "model"):
         values = request.values_of(name)
-        if name == "model" and len(values) == 1:
+        if name == "model" and len(values) == 1 and name not in changes:
             continue  # One model is shared by all arms.
         ideas += [(name, value) for value in values if value != control.value_of(name)]
     has_other_arms = request.design.arms.keys() - {CONTROL} or any(
@@ -185,7 +189,7 @@ def _checked_changes(arm: str, changes: dict[str, Any], shared: Settings) -> dic
         name = choose_setting(f"setting of the arm {arm!r}:", typed)
         may_be_a_list = can_be_listed(name) and not optimizer_option(name)
         values = listed_values(name, value) if may_be_a_list else [value]
-        if len(values) > 1:
+        if len(values) > 1 or name in checked:
             raise SettingsError(f"The arm {arm!r} must give one value for each setting that it changes.")
         checked[name] = values[0]
     return checked

@@ -13,7 +13,6 @@ from srcaps_lib.base.own_code import is_built_in, users_line
 from srcaps_lib.models.description import note_down
 from srcaps_lib.models.model_registry import SCALES, new_network
 from srcaps_lib.models.network import Network
-from srcaps_lib.models.probing import evaluating, pictures
 from srcaps_lib.models.variants import VARIANTS
 
 STARTS = ("interpolating", "random")
@@ -100,7 +99,7 @@ def _interpolate(network: Any, keeps_weights: bool) -> None:
     """With `keeps_weights`, it only marks the channels that carry the image."""
     if not hasattr(network, "start_as_interpolator"):
         return
-    kept = copy.deepcopy(network.state_dict()) if keeps_weights else None
+    before = copy.deepcopy(network.state_dict())
     try:
         network.start_as_interpolator()
         for tail in getattr(network, "extra_tails", ()):
@@ -109,20 +108,6 @@ def _interpolate(network: Any, keeps_weights: bool) -> None:
         # Our start does not know every layer that a user puts in. Whether it worked is measured before training.
         if users_line(error):
             raise
-    if kept:
-        network.load_state_dict(kept)
-
-
-@torch.no_grad()
-def silence_last_layer(network: nn.Module, side: int) -> None:
-    """Zero the layer that runs last. A network that adds its result to an interpolated input then interpolates."""
-    used: list[nn.Module] = []
-    trial = copy.deepcopy(network)  # So that the network's own counters and statistics stay as they are.
-    for twin, layer in zip(trial.modules(), network.modules(), strict=True):
-        if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d | nn.Linear):
-            twin.register_forward_hook(lambda *_, layer=layer: used.append(layer))  # type: ignore[misc]
-    with evaluating(trial):
-        trial(pictures(side))
-    if used:
-        for weights in used[-1].parameters():
-            weights.zero_()
+        network.load_state_dict(before)
+    if keeps_weights:
+        network.load_state_dict(before)

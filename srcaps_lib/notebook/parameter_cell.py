@@ -1,20 +1,24 @@
 """A notebook's parameters: what its parameter cell assigns, and what papermill assigns in the cell that it adds."""
 
 import copy
+import linecache
+import sys
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from IPython import get_ipython
 
 from srcaps_lib.config.keywords import all_keywords
 from srcaps_lib.config.presets import preset_values
+from srcaps_lib.config.reading import with_named_files
 from srcaps_lib.config.reference import shown_default
 from srcaps_lib.config.settings import FIELDS
-from srcaps_lib.notebook.papermill_command import check_as_typed, papermill_words
+from srcaps_lib.notebook.as_typed import check_cell_as_typed, check_command_as_typed, papermill_words
 
 Namespace = dict[str, Any]
 _CELL = "_parameter_cell"  # It lives among the notebook's own variables.
-_PLAIN = (str, int, float, list, tuple, dict, Path, type(None))
+_PLAIN = (str, int, float, list, tuple, range, dict, Path, np.ndarray, np.generic, type(None))
 _PAPERMILLS_HEADING = "# Parameters"
 
 
@@ -26,6 +30,8 @@ def begin_parameters(namespace: Namespace, notebook: str | None = None) -> None:
     if earlier := namespace.get(_CELL):
         earlier.forget()
     namespace[_CELL] = _ParameterCell(namespace, notebook)
+    caller = sys._getframe(1).f_code.co_filename
+    namespace[_CELL].text = "".join(linecache.getlines(caller))
 
 
 def end_parameters(namespace: Namespace) -> None:
@@ -37,9 +43,10 @@ def end_parameters(namespace: Namespace) -> None:
 def read_settings(namespace: Namespace) -> dict[str, Any]:
     """For `ablate(**read_settings(globals()))`. It says which variables look like settings, but are not used."""
     words = papermill_words()
-    check_as_typed(words)
+    check_command_as_typed(words)
     cell = namespace.get(_CELL) or _ParameterCell(namespace, None)
     cell.close()
+    check_cell_as_typed(cell.text)
     for remark in cell.remarks():
         print(remark, flush=True)
     # JupyterLab and VS Code tell the kernel its notebook. Under papermill it is the first in the command.
@@ -51,6 +58,7 @@ def read_settings(namespace: Namespace) -> dict[str, Any]:
 class _ParameterCell:
     def __init__(self, namespace: Namespace, notebook: str | None) -> None:
         self.namespace, self.notebook = namespace, notebook
+        self.text = ""
         # Python cannot tell that a name was assigned the value that it had, so these are out of the way meanwhile.
         self.hidden = {name: namespace.pop(name) for name in _setting_names() if name in namespace}
         self.before = dict(namespace)
@@ -114,11 +122,11 @@ class _ParameterCell:
                     f"{name} = {value!r:.60} was assigned outside the parameter cell, so it is not used as a setting. "
                     "To use it, move it there."
                 )
-        preset = self.parameters.get("preset")
-        if preset and not self.has_papermills_cell:
-            for name, value in preset_values(str(preset)).items():
+        if not self.has_papermills_cell:
+            typed = with_named_files(self.parameters)
+            for name, value in (preset_values(str(typed.get("preset") or "quick")) | typed).items():
                 if name in self.left_at_default and str(value) != str(self.left_at_default[name]):
-                    remarks.append(f"{name} is left at its default, so the preset {preset} makes it {value}.")
+                    remarks.append(f"{name} is left at its default, so the preset or the file makes it {value}.")
         return remarks
 
 

@@ -87,7 +87,8 @@ def repeat_command(notebook: str, request: Request) -> str:
     stem = f"{Path(path).stem}-again" if path.startswith("outputs/") else Path(path).stem
     words = ["papermill", path, f"outputs/{stem}.ipynb"]
     for name, text in _command_parameters(notebook, request).items():
-        may_look_like_a_number = name == "name" or (has_role(name, Role.PATH) and not text[:1].isalpha())
+        is_text = has_role(name, Role.PATH) or (name not in FIELDS and isinstance(request.parameters[name], str))
+        may_look_like_a_number = name == "name" or (is_text and not text[:1].isalpha())
         words += ["-r" if may_look_like_a_number else "-p", name, text]
     return shlex.join(words)
 

@@ -7,10 +7,14 @@ that was never loaded. Installed packages count by name alone, except for the on
 import dis
 import importlib.util
 import inspect
+import itertools
+import logging
+import os
+import random
 import sys
 from argparse import Namespace
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
@@ -35,6 +39,7 @@ _SPELT_OUT = (
     *(type(None), int, float, complex, str, bytes, range, slice, Enum, PurePath, Decimal, Fraction, Pattern),
     *(np.generic, np.dtype, torch.dtype),
 )
+_DEEPEST_IN_FOREIGN_OBJECTS = 2
 _LAYOUT_ONLY = ("NOP", "EXTENDED_ARG")
 _DOCUMENTATION = ("__doc__", "__firstlineno__", "__module__")
 _MODULE_CONTENTS = ("training", "_parameters", "_buffers", "_modules")
@@ -45,7 +50,7 @@ _MODULE_PLUMBING = frozenset(vars(nn.Module()))
 @dataclass(frozen=True)
 class Fingerprint:
     pieces: dict[str, str]  # A hash for each function and variable, by its name. The values themselves may be private.
-    numbers: dict[str, float]  # The variables that hold one number.
+    states: dict[str, str]  # Of the variables that hold a number or a generator, which running must leave alone.
 
 
 def fingerprint(entry: Any) -> Fingerprint:
@@ -56,7 +61,7 @@ def fingerprint(entry: Any) -> Fingerprint:
     description = reader.read(entry)
     if reader.pieces or entry is not definition or not is_built_in(entry):
         reader.pieces["what was registered"].append(description)
-    return Fingerprint({name: digest(readings) for name, readings in reader.pieces.items()}, reader.numbers)
+    return Fingerprint({name: digest(readings) for name, readings in reader.pieces.items()}, reader.states)
 
 
 def _instructions(code: CodeType) -> list[Any]:
@@ -100,7 +105,8 @@ class _Reader:
     def __init__(self, own_package: str | None) -> None:
         self.own_package = own_package
         self.pieces: dict[str, list[Any]] = defaultdict(list)
-        self.numbers: dict[str, float] = {}
+        self.states: dict[str, str] = {}
+        self.foreign_depth = 0
         self.seen: dict[int, Any] = {}  # It keeps each object, so that no other gets its id.
 
     def read(self, value: Any) -> Any:
@@ -115,7 +121,7 @@ class _Reader:
         self.seen[id(value)] = value
         if isinstance(value, Tensor | np.ndarray | pd.Series | pd.DataFrame):
             return _array(value)
-        if isinstance(value, dict):
+        if isinstance(value, Mapping) and value is not os.environ:
             return [[self.read(key), self.read(item)] for key, item in value.items()]
         if isinstance(value, list | deque):
             return [self.read(item) for item in value]
@@ -127,8 +133,8 @@ class _Reader:
 
     def _variable(self, name: str, value: Any) -> None:
         self.pieces[name].append(self.read(value))
-        if isinstance(value, int | float):
-            self.numbers[name] = value
+        if state := _state_of(value):
+            self.states[name] = state
 
     def _is_users(self, module_name: str | None) -> bool:
         if str(module_name).partition(".")[0] in ("__main__", self.own_package):
@@ -223,11 +229,33 @@ class _Reader:
             return value.__qualname__
         if wrapped := inspect.getattr_static(value, "__wrapped__", None):  # As by staticmethod and lru_cache.
             return self.read(getattr(value, "__wrapped__", wrapped))
-        # A progress bar, a logger or an open file is only referred to.
-        holds_settings = isinstance(value, SimpleNamespace | Namespace) or callable(value)
-        if not (holds_settings or self._is_users(type(value).__module__)):
+        if isinstance(value, SimpleNamespace | Namespace) or callable(value) or self._is_users(type(value).__module__):
+            return [self.read(type(value)), self.read(_attributes(value))]
+        return self._foreign_object(value)
+
+    def _foreign_object(self, value: Any) -> Any:
+        """A distribution holds the idea's own numbers. A progress bar, a logger or an open file only leads outside."""
+        leads_outside = isinstance(value, logging.Logger) or hasattr(type(value), "close")
+        if leads_outside or self.foreign_depth == _DEEPEST_IN_FOREIGN_OBJECTS:
             return self.read(type(value))
-        return [self.read(type(value)), self.read(_attributes(value))]
+        self.foreign_depth += 1
+        attributes = self.read(_attributes(value))
+        self.foreign_depth -= 1
+        return [self.read(type(value)), attributes]
+
+
+def _state_of(value: Any) -> str | None:
+    if isinstance(value, int | float | itertools.count):
+        return repr(value)
+    if isinstance(value, torch.Generator):
+        return _array(value.get_state())
+    if isinstance(value, np.random.Generator):
+        return repr(value.bit_generator.state)
+    if isinstance(value, np.random.RandomState):
+        return repr(value.get_state())
+    if type(value) is random.Random:
+        return repr(value.getstate())
+    return None
 
 
 def _closure(function: FunctionType) -> dict[str, Any]:

@@ -11,14 +11,15 @@ from srcaps_lib.augmentations import NO_AUGMENTATION, Augmentation
 from srcaps_lib.base.errors import SettingsError
 from srcaps_lib.base.files import digest, slug
 from srcaps_lib.base.randomness import built_by_name, seeded
-from srcaps_lib.base.signatures import REQUIRED
+from srcaps_lib.base.signatures import OFFERED, REQUIRED
 from srcaps_lib.config import Role, has_role, names_with
 from srcaps_lib.config.keywords import defaults_of, spellings
 from srcaps_lib.config.settings import FIELDS
 from srcaps_lib.losses import WeightedSum, loss_terms
 from srcaps_lib.models import NO_VARIANT, community, variant_names
-from srcaps_lib.models.building import Trained, assemble, silence_last_layer
+from srcaps_lib.models.building import Trained, assemble
 from srcaps_lib.models.community import COMMUNITY
+from srcaps_lib.models.silencing import layers_to_silence, silence
 
 # Raise this when a change to the loop or the data would train one recipe to other weights. A test notices.
 TRAINING_VERSION = 2
@@ -53,9 +54,13 @@ class Budget(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _leave_defaults_unsaid(cls, values: dict[str, Any]) -> dict[str, Any]:
-        others = [name for name in values if name in FIELDS and name not in cls.model_fields]
-        unsaid = [name for name in others if values[name] == FIELDS[name].default]
-        return {name: value for name, value in values.items() if name not in unsaid}
+        stored = {}
+        for name, value in values.items():
+            value = tuple(value) if isinstance(value, list) else value  # JSON has no tuples.
+            is_extra = name in FIELDS and name not in cls.model_fields
+            if not (is_extra and value == FIELDS[name].default):
+                stored[name] = value
+        return stored
 
     def __getattr__(self, name: str) -> Any:
         if has_role(name, Role.IN_RECIPE):
@@ -145,7 +150,9 @@ class Recipe(BaseModel):
         network = built_by_name(lambda after_stage: self.build(trained, after_stage), seed)
         if budget.start == "interpolating" and not (trained or hasattr(network, "start_as_interpolator")):
             with seeded():
-                silence_last_layer(network, budget.patch_size // budget.scale)
+                names = layers_to_silence(self.build(), budget.patch_size // budget.scale, budget.scale)
+            for name in names:
+                silence(network.get_submodule(name))
         return network
 
     def build_loss(self) -> WeightedSum:
@@ -169,19 +176,28 @@ def stored_keywords(kind: str, name: str, size: str, overrides: dict[str, Any]) 
     for keyword, value in (defaults_of(kind, name, size) | overrides).items():
         if value is REQUIRED:
             spelling = spellings(kind, keyword)[0]
-            raise SettingsError(f"The {kind} {name} has no default for {keyword}. Set it, as in -p {spelling} VALUE.")
-        if isinstance(value, int | float | str):
-            stored[keyword] = value
-        elif value is not defaults[keyword]:
-            try:
-                stored[keyword] = {"literal": repr(ast.literal_eval(repr(value)))}
-            except (ValueError, SyntaxError):
-                if keyword in overrides:
-                    raise SettingsError(
-                        f"{keyword} must be a number, a text, or a list of those, to be stored."
-                    ) from None
-                stored[keyword] = {"size": size}
+            advice = f"Set it, as in -p {spelling} VALUE."
+            if kind == "loss":
+                advice += f" Training itself gives a loss these arguments: {', '.join(OFFERED)} and scale."
+            raise SettingsError(f"The {kind} {name} has no default for {keyword}. {advice}")
+        if value is defaults[keyword] and not isinstance(value, int | float | str):
+            continue  # The code's own fingerprint covers it.
+        try:
+            stored[keyword] = stored_value(keyword, value)
+        except SettingsError:
+            if keyword in overrides:
+                raise
+            stored[keyword] = {"size": size}
     return stored
+
+
+def stored_value(keyword: str, value: Any) -> Any:
+    if isinstance(value, int | float | str):
+        return value
+    try:
+        return {"literal": repr(ast.literal_eval(repr(value)))}
+    except (ValueError, SyntaxError):
+        raise SettingsError(f"{keyword} must be a number, a text, or a list of those, to be stored.") from None
 
 
 def _restored(kind: str, name: str, stored: dict[str, Any]) -> dict[str, Any]:

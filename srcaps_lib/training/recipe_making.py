@@ -7,8 +7,9 @@ from srcaps_lib.base.errors import CodeError, SettingsError
 from srcaps_lib.base.files import digest
 from srcaps_lib.base.own_code import explained
 from srcaps_lib.base.randomness import seeded
+from srcaps_lib.base.signatures import REQUIRED
 from srcaps_lib.config import Role, Settings, names_with
-from srcaps_lib.config.keywords import REGISTRIES, Entry, check_each_has_one_taker, entries_in, set_for
+from srcaps_lib.config.keywords import REGISTRIES, Entry, check_each_has_one_taker, defaults_of, entries_in, set_for
 from srcaps_lib.data.cache import ImageSet
 from srcaps_lib.losses import loss_terms
 from srcaps_lib.models import NO_VARIANT, variant_names
@@ -16,7 +17,7 @@ from srcaps_lib.models.community import COMMUNITY
 from srcaps_lib.models.description import Architecture
 from srcaps_lib.optimizers import find_optimizer
 from srcaps_lib.runs.fingerprints import Fingerprint, fingerprint
-from srcaps_lib.runs.recipe import TRAINING_VERSION, Budget, Recipe, stored_keywords
+from srcaps_lib.runs.recipe import TRAINING_VERSION, Budget, Recipe, stored_keywords, stored_value
 from srcaps_lib.training.rates import default_rate
 from srcaps_lib.training.starts import Start
 
@@ -54,15 +55,16 @@ class OwnCode:
         }
 
     def changed_by_running(self, recipe: Recipe) -> tuple[str, ...]:
-        """Those pieces. A counter among them is refused, since one seed would begin where the last one ended."""
+        """Those pieces. A counter or a generator is refused, since one seed would begin where the last one ended."""
         now = OwnCode()
         pieces_now = now.pieces(recipe)
         for label in recipe.own_code:
-            for name, number in self.fingerprints[label].numbers.items():
-                if repr(now.fingerprints[label].numbers.get(name, number)) != repr(number):
+            for name, state in self.fingerprints[label].states.items():
+                if now.fingerprints[label].states.get(name, state) != state:
                     raise CodeError(
                         f"The {label} changes the variable {name} as it runs, so each seed would begin where the last "
-                        "one ended. Keep it in an attribute of a class, like self.n, or ask for the argument progress."
+                        "one ended. Keep it in an attribute of a class, like self.n, or ask for the argument progress. "
+                        "For random numbers, call torch, random or np.random directly: they are seeded at each step."
                     )
         return tuple(piece for piece, found in self.pieces(recipe).items() if pieces_now.get(piece) != found)
 
@@ -70,16 +72,15 @@ class OwnCode:
 def make_recipe(
     settings: Settings, train: ImageSet, start: Start | None = None, own_code: OwnCode | None = None
 ) -> Recipe:
-    given = settings.given_keywords
     architecture = _fine_tuned(settings, start) if start else _fresh(settings)
     entries = entries_in(architecture.model, architecture.variant, settings.loss, settings.augmentation)
-    check_each_has_one_taker(given, entries)
+    check_each_has_one_taker(settings.given_keywords, entries)
 
     keywords = {}
     for kind, name in entries:
         if kind != "model":
             inherited = architecture.keywords.get(f"{kind} {name}")
-            keywords[f"{kind} {name}"] = _stored(kind, name, given, inherited)
+            keywords[f"{kind} {name}"] = _stored(kind, name, settings, inherited)
     definitions = (own_code or OwnCode()).definitions(entries, settings.optimizer)
     if loss_terms(settings.loss) != {settings.loss: 1}:
         definitions["terms"] = digest(loss_terms(settings.loss))
@@ -108,13 +109,14 @@ def make_recipe(
     return recipe
 
 
-def _stored(kind: str, name: str, given: dict[str, Any], inherited: dict[str, Any] | None) -> dict[str, Any]:
+def _stored(kind: str, name: str, settings: Settings, inherited: dict[str, Any] | None) -> dict[str, Any]:
     """One entry's keywords. `inherited` are those that trained weights came with."""
-    chosen = set_for(kind, name, given)
+    chosen = set_for(kind, name, settings.given_keywords)
+    if defaults_of(kind, name).get("scale") is REQUIRED:  # With a default, it may well mean something else.
+        chosen.setdefault("scale", settings.scale)
     if inherited is None:
         return stored_keywords(kind, name, "", chosen)
-    changed = stored_keywords(kind, name, "", dict.fromkeys(inherited, 0) | chosen)
-    return inherited | {keyword: changed[keyword] for keyword in chosen if keyword in changed}
+    return inherited | {keyword: stored_value(keyword, value) for keyword, value in chosen.items()}
 
 
 def _loss_learns(recipe: Recipe) -> bool:
@@ -139,4 +141,4 @@ def _fine_tuned(settings: Settings, start: Start) -> Architecture:
     if own.model == COMMUNITY:
         return own
     variant = "+".join(variant_names(f"{own.variant}+{settings.variant}")) or NO_VARIANT
-    return replace(own, options=_stored("model", own.model, settings.given_keywords, own.options), variant=variant)
+    return replace(own, options=_stored("model", own.model, settings, own.options), variant=variant)

@@ -67,7 +67,12 @@ def _likely_options(name: str, given: dict[str, Any]) -> Iterator[tuple[str, dic
 def _opened_as(name: str, weights: Weights, given: dict[str, Any]) -> nn.Module | None:
     if not _shared_share(name, weights, given):
         return None
-    for size, options in _likely_options(name, given):
+    # Several files may differ in their sizes, so whole numbers that do not fit this one were meant for another.
+    other_options = {key: value for key, value in given.items() if type(value) is not int}
+    candidates = list(_likely_options(name, given))
+    if other_options != given:
+        candidates += _likely_options(name, other_options)
+    for size, options in candidates:
         for scale in reversed(SCALES):
             network = _built(name, scale, model_options(name, size) | options)
             if network is not None and shapes_of(network.state_dict()) == shapes_of(weights):
@@ -90,7 +95,7 @@ def _describe(network: nn.Module, name: str, options: dict[str, Any]) -> None:
 def near_miss(weights: Weights, given: dict[str, Any]) -> str | None:
     """Advice for a file that nothing opens, but whose layers are mostly named as a registered class's are."""
     for _, name in users_models():
-        if _shared_share(name, weights, given) > 0.5:
+        if _shared_share(name, weights, given) > 0.5 and _opened_as(name, weights, given) is None:
             return (
                 f"It has the layers of the model {name}, but other sizes. Set the options that it was trained with, "
                 f"of: {', '.join(model_options(name))}."

@@ -175,8 +175,7 @@ def test_a_format_1_run_opens_whole():
 
 
 def test_a_nan_loss_names_its_step_and_costs_no_other_arm(tiny, monkeypatch):
-    calls = itertools.count(1)
-    monkeypatch.setitem(LOSSES, "unstable", lambda sr, hr: (sr - hr).abs().mean() / (len(sr) < 4 or next(calls) < 62))
+    LOSSES["unstable"] = lambda sr, hr, progress: (sr - hr).abs().mean() / (progress < 61 / 120)
     monkeypatch.setitem(LOSSES, "broken", lambda sr, hr: (sr - hr).mean() * (1 // (len(sr) < 4)))
     settings = tiny(loss="unstable,broken,l2", steps=120, seeds=1)
     report = report_of(settings)

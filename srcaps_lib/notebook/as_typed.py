@@ -1,19 +1,22 @@
-"""The papermill command that started this kernel, if one did."""
+"""Parameters as they were typed, before papermill or Python read them in its own way."""
 
+import re
 from pathlib import Path
 
 import psutil
 
+from srcaps_lib.config.lists import can_be_listed, listed_values
 from srcaps_lib.config.reading import check_dots, read_params, read_yaml
 
 
 def papermill_words() -> list[str]:
+    """The command that started this kernel, if papermill did."""
     parent = psutil.Process().parent()
     words = parent.cmdline() if parent else []
     return words if any(Path(word).stem == "papermill" for word in words[:3]) else []
 
 
-def check_as_typed(words: list[str]) -> None:
+def check_command_as_typed(words: list[str]) -> None:
     """papermill has read 0600 as 384 and dropped a repeated key before the notebook sees them, so read them again."""
     for place, word in enumerate(words):
         option, has_value, value = word.partition("=")
@@ -26,3 +29,11 @@ def check_as_typed(words: list[str]) -> None:
             read_yaml(following[0])
         elif option in ("-p", "--parameters"):
             check_dots(following[-1])
+
+
+def check_cell_as_typed(text: str) -> None:
+    """Python has read `steps = 2,400` as two numbers, and 3.000 as three."""
+    for name, numbers in re.findall(r"^(\w+) *= *([\d\[][\d.,eE+\- ]*\]?) *(?:#.*)?$", text, re.MULTILINE):
+        check_dots(numbers)
+        if "," in numbers and can_be_listed(name):
+            listed_values(name, numbers)

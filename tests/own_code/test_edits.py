@@ -1,0 +1,126 @@
+"""When in doubt, train again, and say why."""
+
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from srcaps_lib import train
+from srcaps_lib.base.errors import SettingsError
+from srcaps_lib.losses import LOSSES
+from srcaps_lib.training.completion import complete
+from tests.helpers import one_job, request_of
+
+HEAD = """
+import functools, types, torch
+from torch import nn
+from srcaps_lib.augmentations import AUGMENTATIONS
+from srcaps_lib.losses import LOSSES
+from srcaps_lib.models import MODELS, VARIANTS
+from tests.own_code.networks import Correcting
+
+def late(sr, hr, progress, at):
+    return (sr - hr).abs().mean() if progress < at else (sr - hr).square().mean()
+"""
+# In each, VALUE acts only where a trial on fixed inputs would not see it.
+EDITS = {
+    "a class attribute": """
+class Late(nn.Module):
+    at = VALUE
+    def forward(self, sr, hr, progress): return late(sr, hr, progress, self.at)
+LOSSES["mine"] = Late""",
+    "an instance's argument": """
+class Late:
+    def __init__(self, at): self.at = at
+    def __call__(self, sr, hr, progress): return late(sr, hr, progress, self.at)
+LOSSES["mine"] = Late(VALUE)""",
+    "a closure": """
+def make(at): return lambda sr, hr, progress: late(sr, hr, progress, at)
+LOSSES["mine"] = make(VALUE)""",
+    "a partial": 'LOSSES["mine"] = functools.partial(late, at=VALUE)',
+    "a nested configuration": """
+config = types.SimpleNamespace(loss={"at": [VALUE]})
+LOSSES["mine"] = lambda sr, hr, progress: late(sr, hr, progress, config.loss["at"][0])""",
+    "another package's object": """
+uniform = torch.distributions.Uniform(0, VALUE)
+LOSSES["mine"] = lambda sr, hr, progress: late(sr, hr, progress, uniform.high)""",
+    "a tensor": """
+at = torch.tensor(VALUE)
+LOSSES["mine"] = lambda sr, hr, progress: late(sr, hr, progress, at)""",
+    "a global for large batches": """
+gain = VALUE
+LOSSES["mine"] = lambda sr, hr: (sr - hr).abs().mean() * (gain if len(sr) > 3 else 1)""",
+    "a global for eval mode": """
+gain = VALUE
+class Mine(Correcting):
+    def forward(self, image): return super().forward(image) * (1 if self.training else gain + 0.1)
+MODELS["mine"] = Mine""",
+    "a global that freezes": """
+limit = VALUE
+VARIANTS["mine"] = lambda network: network.head.requires_grad_(limit > 0.85)""",
+    "an augmentation's schedule": """
+until = VALUE
+AUGMENTATIONS["mine"] = lambda lr, hr, progress: (lr.flip(1), hr.flip(1)) if progress < until else (lr, hr)""",
+    "an optimiser's text": """
+class Mine(torch.optim.SGD):
+    def step(self, closure=None):
+        self.param_groups[0]["lr"] *= VALUE
+        super().step()""",
+}
+SETTINGS = {
+    "LOSSES[": {"loss": "mine"},
+    "MODELS[": {"model": "mine"},
+    "VARIANTS[": {"variant": "mine"},
+    "AUGMENTATIONS[": {"augmentation": "mine"},
+    "torch.optim": {"optimizer": "idea.Mine"},
+}
+
+
+def write_idea(text, value):
+    Path("idea.py").write_text(HEAD + text.replace("VALUE", str(value)))
+    return {"code": "idea.py"} | next(settings for sign, settings in SETTINGS.items() if sign in text)
+
+
+@pytest.mark.parametrize("text", EDITS.values(), ids=EDITS)
+def test_an_edited_value_is_another_run_and_a_comment_is_not(tiny, text):
+    first = one_job(tiny(**write_idea(text, 0.8), steps=1))
+    complete(first)
+    assert first.run.is_done and one_job(tiny(**write_idea(text, 0.9), steps=1)).run != first.run
+    commented = "\n# Why.\n\n" + text.replace(":\n    ", ':\n    "What it does."\n    ', 1) + "  # So."
+    assert one_job(tiny(**write_idea(commented, 0.8), steps=1)).run == first.run
+
+
+def test_an_edit_in_an_imported_file_counts_and_is_named(brief, capsys):
+    text = 'import limits\nLOSSES["mine"] = lambda sr, hr, progress: late(sr, hr, progress, limits.AT)'
+    runs = []
+    for content in ("AT = 0.8", "AT = 0.95"):
+        Path("limits.py").write_text(content)
+        runs += train(**brief, **write_idea(text, None), steps=1).runs
+    assert runs[0] != runs[1] and "this has changed: limits.AT of the loss mine" in capsys.readouterr().out
+
+
+USES_LIMITS = HEAD + 'import limits\nLOSSES["mine"] = lambda sr, hr: limits.AT'
+
+
+def test_each_file_gets_the_helper_beside_it_as_it_is_now(monkeypatch):
+    for folder, content in {"v1": "AT = 1", "v2": "AT = 2"}.items():
+        Path(folder).mkdir()
+        Path(folder, "idea.py").write_text(USES_LIMITS)
+        Path(folder, "limits.py").write_text(content)
+
+    def limit_under(code):
+        request_of(code=code)
+        return LOSSES["mine"](None, None)
+
+    monkeypatch.setitem(sys.modules, "limits", SimpleNamespace(AT=0, __file__=str(Path("v1/limits.py").resolve())))
+    assert [limit_under(f"{folder}/idea.py") for folder in ("v1", "v2", "v1")] == [1, 2, 1]
+    with pytest.raises(SettingsError, match="both called limits"):
+        limit_under("v1/idea.py,v2/idea.py")
+
+
+def test_two_jobs_that_differ_in_a_value_never_share_a_folder(tiny):
+    """Both are planned before either has written anything."""
+    first = one_job(tiny(**write_idea(EDITS["a global for large batches"], 0.8), seed=0))
+    second = one_job(tiny(**write_idea(EDITS["a global for large batches"], 0.9), seed=1))
+    assert first.recipe_folder != second.recipe_folder
