@@ -103,6 +103,12 @@ class Replication(Group):
         "Differences under this count as equivalent. For metrics in dB it is 0.05 unless set",
         notebooks=(*_SEEDED, "evaluate", "analysis"),
     )
+    look: Annotated[Count, Field(le=20)] | None = setting(
+        None,
+        "Which look at these arms this is. It is counted for you when you add seeds to an inconclusive study",
+        notebooks=_SEEDED,
+        more="See [adding seeds](studies.md#adding-seeds)",
+    )
     dry_run: bool = setting(
         False,
         "True lists the runs with their time and memory, and trains nothing",
@@ -143,7 +149,7 @@ class Networks(Group):
     )
     start: kinds.Start = setting(
         "interpolating",
-        "interpolating, random, or weights to fine-tune: pretrained, photo, a run's folder or a file",
+        "interpolating, random, or weights to fine-tune: pretrained, photo, a run, a folder of seeds, or a file",
         Role.TRAINING | Role.PATH | Role.SHOWN,
         more="See [the start](method.md#baselines) and [fine-tuning](studies.md#fine-tuning)",
     )
@@ -196,14 +202,15 @@ class Training(Group):
     )
     learning_rate: Positive | None = setting(
         None,
-        "The network's highest rate. Unless set: 5e-3 for Muon, 3e-3 for others, and 2e-4 when fine-tuning",
+        "The network's highest rate. Unless set, it follows from the network's size, and is low when fine-tuning",
         Role.TRAINING | Role.SEARCHABLE,
-        more="These suit small networks, Muon and Adam; `tune` it for anything else",
+        more="See [the default rates](method.md#default-rates). They suit Muon and Adam; `tune` it for others",
     )
     loss_learning_rate: Positive | None = setting(
         None,
-        "The highest rate of a loss's own parameters. It follows the network's unless set",
+        "The highest rate of a loss's own parameters. Unless set, the network's, or less in a long run",
         Role.TRAINING | Role.SEARCHABLE,
+        more="See [the default rates](method.md#default-rates)",
     )
     schedule: Annotated[str, one_of("schedule", SCHEDULES)] = setting(
         "one_cycle",

@@ -47,6 +47,11 @@ def preset_values(name: str) -> dict[str, Any]:
     return values | {"preset": next(iter(chain))}
 
 
+def is_trial(name: str) -> bool:
+    """Whether it only shows that everything runs."""
+    return "smoke" in preset_chain(name)
+
+
 def from_preset(name: str, *wanted: str) -> Settings:
     """Some of a preset's values. Its other settings are not read, so its `code` does not run."""
     values = preset_values(name)

@@ -11,7 +11,7 @@ from srcaps_lib import runs
 from srcaps_lib.base.errors import StorageError, WorkbookError, choose
 from srcaps_lib.config import Request, Role, names_with
 from srcaps_lib.config.keywords import all_keywords
-from srcaps_lib.config.presets import from_preset
+from srcaps_lib.config.presets import is_trial
 from srcaps_lib.config.reading import parsed
 from srcaps_lib.config.settings import FIELDS
 from srcaps_lib.data.cache import ImageSet, read_index
@@ -34,7 +34,6 @@ def read_groups(request: Request) -> tuple[list[Results], list[str]]:
     metrics = try_metrics(settings.scored)
     cached_sets = filter(None, map(read_index, settings.cache_folder.glob("*/*.json")))
     cached = {scores_fingerprint(images): images for images in (each.scored() for each in cached_sets)}
-    smoke_steps = from_preset("smoke", "steps").steps
 
     by_budget: dict[str, Scored] = defaultdict(list)
     notes: list[str] = []
@@ -45,7 +44,7 @@ def read_groups(request: Request) -> tuple[list[Results], list[str]]:
                 left_out["tuning trials"] += 1
             elif not _is_chosen(run, settings.runs):
                 left_out["not chosen by runs"] += 1
-            elif run.config.recipe.budget.steps <= smoke_steps < settings.steps and not settings.runs:
+            elif _is_trial(run.config) and not (settings.runs or is_trial(settings.preset)):
                 left_out["smoke trials, which -p runs all includes"] += 1
             elif not run.is_over:
                 notes.append(f"{run.name} is not finished yet.")
@@ -77,6 +76,11 @@ def read_groups(request: Request) -> tuple[list[Results], list[str]]:
                 )
     groups.sort(key=lambda group: sum(map(len, group.runs.values())), reverse=True)
     return groups, notes
+
+
+def _is_trial(config: RunConfig) -> bool:
+    """Formats 1 and 2 do not say so, but the smoke preset trained for 8 steps."""
+    return config.is_trial or config.recipe.budget.steps <= 8
 
 
 def _identity(run: Run) -> tuple[str, int]:
@@ -188,7 +192,9 @@ def _by_test_set(
             scores = _whole(scores[scores.fingerprint == fingerprint], images).assign(dataset=name)
             if run.divergence or _has_primary(scores, request):
                 seed = run.config.seed
-                trained.setdefault((arm, seed), Draw(arm, seed, scores, run, failure=run.divergence))
+                trained.setdefault(
+                    (arm, seed), Draw(arm, seed, scores, run, failure=run.divergence, origin=run.config.origin)
+                )
         if all(draw.failure for draw in trained.values()):
             continue
         draws = [trained[key] for key in sorted(trained)]
@@ -202,5 +208,6 @@ def _by_test_set(
             primary=(name, *request.settings.primary),
             tests=(tests.subset(tests.entries, name),) if tests else (),
             margin=request.settings.margin,
+            is_trial=all(map(_is_trial, configs.values())),
             budget=_budget_in_words(members[0][0].config),
         )

@@ -3,7 +3,10 @@
 from collections.abc import Iterator
 
 from srcaps_lib.config.settings import FIELDS
+from srcaps_lib.data.names import some
 from srcaps_lib.experiments.results import Results
+from srcaps_lib.models.description import Description, Stage
+from srcaps_lib.training.starts import Start
 
 _FAIR_START = 0.05  # In dB.
 _FORGOTTEN_START = 0.05  # The share of the starting weights that may be left in an average.
@@ -23,18 +26,44 @@ def caveats(results: Results) -> list[str]:
     )
 
 
+def history_in_words(name: str, description: Description) -> list[str]:
+    """One sentence, or none for a file that does not say how it was trained."""
+    stages = description.history
+    if not stages:
+        return []
+    sentence = f"{name} was trained for {sum(stage.steps for stage in stages):,} steps"
+    if not description.has_whole_history:
+        sentence += ", after an earlier training that is not recorded"
+    return [f"{sentence}: {'; then '.join(map(_stage_in_words, stages))}."]
+
+
+def _stage_in_words(stage: Stage) -> str:
+    words = f"{stage.steps:,} of {stage.batch_size} patches of {stage.patch_size} px at x{stage.scale}"
+    words += f" on {stage.train_data}"
+    return words if stage.degradation == "none" else f"{words} under {stage.degradation}"
+
+
 def _of_jobs(results: Results) -> Iterator[str]:
     for job in results.jobs.values():
         budget = job.recipe.budget
         yield from job.data.notes
         if job.start:
             yield from job.start.description.notes
+            yield from history_in_words(job.start.name, job.start.description)
+            if job.changes_scale:
+                yield _of_another_scale(job.start)
             if job.start.description.has_unknown_pictures:
                 yield f"What {job.start.name} was trained on is not known, so it may have seen the test pictures."
         if job.settings.precision not in ("auto", budget.precision):
             yield f"A CPU cannot train in {job.settings.precision}, so these runs use {budget.precision}."
         if budget.ema and (left := budget.ema**budget.steps) > _FORGOTTEN_START:
             yield f"With ema {budget.ema:g} and {budget.steps:,} steps, {left:.0%} of the average is still the start."
+
+
+def _of_another_scale(start: Start) -> str:
+    layers = list(dict.fromkeys(name.rpartition(".")[0] or name for name in start.new_weights))
+    outcome = f"These layers did not fit, and began anew: {some(layers, 6)}" if layers else "All its weights fit"
+    return f"{start.name} enlarges x{start.description.scale}. {outcome}."
 
 
 def _of_own_code(results: Results) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """From a request to conditions and arms. Training one run, an ablation and the baselines are all lists of arms."""
 
 import json
+import math
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import PurePath
@@ -16,7 +17,7 @@ from srcaps_lib.config.reading import check_commas, items, parsed
 from srcaps_lib.config.reference import HEADLINE_LOSS, PAPER_LOSSES, PAPER_MODELS
 from srcaps_lib.config.request import incomparable
 from srcaps_lib.config.settings import FIELDS, optimizer_option
-from srcaps_lib.models import NO_VARIANT
+from srcaps_lib.models import NO_VARIANT, SIZES
 
 BICUBIC = "bicubic"
 
@@ -30,6 +31,7 @@ class Study:
     controls: dict[str, str]  # What each arm is compared with.
     seeds: tuple[int, ...]
     condition: str = ""
+    position: float = 0  # Of its condition among the others, from the least to the most.
 
     @property
     def settings(self) -> Settings:
@@ -55,15 +57,24 @@ def studies_of(notebook: str, request: Request) -> list[Study]:
     if len(values) < 2:
         raise SettingsError(f"across needs a setting and two or more values, like steps=300,1200, not {across!r}.")
     studies = []
-    for value in values:
+    for place, value in enumerate(values):
         condition = request.changed(**{name: value})
         used = condition.design.control_loss if name == "control_loss" else condition.settings.value_of(name)
-        studies.append(design(notebook, condition, setting_label(name, used)))
+        study = design(notebook, condition, setting_label(name, used))
+        studies.append(replace(study, position=_position(name, used, place)))
     if len({study.condition for study in studies}) < len(studies):
         raise SettingsError(f"Two values in across {across!r} would read alike.")
     if any(study.arms.keys() != studies[0].arms.keys() for study in studies):
         raise SettingsError(f"The values of {name} in across would give different arms.")
     return studies
+
+
+def _position(name: str, value: Any, place_in_list: int) -> float:
+    if name == "size":
+        return SIZES.index(value)
+    if value is None:  # It is switched off.
+        return -math.inf
+    return value if isinstance(value, int | float) else place_in_list
 
 
 def _setting_for_across(typed: str, notebook: str, request: Request) -> str:

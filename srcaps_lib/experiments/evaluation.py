@@ -15,6 +15,7 @@ from srcaps_lib.config import Settings
 from srcaps_lib.data.cache import ImageSet
 from srcaps_lib.data.outputs import output_reader
 from srcaps_lib.data.splits import load_tests
+from srcaps_lib.experiments.caveats import history_in_words
 from srcaps_lib.experiments.designs import BICUBIC
 from srcaps_lib.experiments.results import Draw, Results
 from srcaps_lib.models.description import describe, note_down
@@ -29,6 +30,7 @@ class _Opened:
     method: Method
     notes: list[str]  # What a report must say of it.
     seed: int | None = None
+    origin: str | None = None
 
 
 def open_network(source: str, settings: Settings, tests: tuple[ImageSet, ...] = ()) -> nn.Module:
@@ -44,7 +46,7 @@ def _unchecked(arm: str) -> str:
 
 def _notes(arm: str, network: nn.Module) -> list[str]:
     description = describe(network)
-    notes = [*description.notes, *(f"{arm} was {stage}." for stage in description.history)]
+    notes = [*description.notes, *history_in_words(arm, description)]
     if description.has_unknown_pictures:
         notes.append(_unchecked(arm))
     return notes
@@ -81,7 +83,7 @@ def _open_stored(
     notes = _notes(arm, network)
     if run and run.has_edited_network:
         notes.append(f"The code of {arm}'s network has changed since it was trained.")
-    return _Opened(network_method(network), notes, seed)
+    return _Opened(network_method(network), notes, seed, describe(network).origin)
 
 
 def compare_methods(settings: Settings, modules: Mapping[str, nn.Module] | None = None) -> Results:
@@ -109,7 +111,7 @@ def compare_methods(settings: Settings, modules: Mapping[str, nn.Module] | None 
                 progress.update(task, 0, arm)
                 tables.append(score_set(member.method, images, metrics))
                 progress.finish(task, f"{arm} on {images.name}: scored")
-            draws.append(Draw(arm, member.seed, pd.concat(tables), method=member.method))
+            draws.append(Draw(arm, member.seed, pd.concat(tables), method=member.method, origin=member.origin))
             notes += member.notes
     notes += [note for images in tests for note in images.notes]
     first, *others = opened

@@ -15,6 +15,7 @@ from srcaps_lib.models import MODELS, SIZES, model_options
 from srcaps_lib.runs import TRIAL_SEED, Run, RunConfig
 from srcaps_lib.runs.finding import all_runs
 from srcaps_lib.runs.scores import read_scores
+from srcaps_lib.training.rates import loss_rate_for
 
 COLUMNS = ["what", "budget", "seed", "state", "psnr", "test_data", "folder"]
 
@@ -29,7 +30,8 @@ def choices_of(config: RunConfig) -> dict[str, Any]:
         }
         size = max(usual, key=lambda size: len(usual[size]))
         choices = {name: value for name, value in choices.items() if name not in usual[size]} | {"size": size}
-    if choices["loss_learning_rate"] == choices["learning_rate"]:
+    budget = recipe.budget
+    if budget.loss_learning_rate == loss_rate_for(budget.learning_rate, budget.steps, budget.schedule):
         choices["loss_learning_rate"] = None
     return choices
 

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,8 +12,10 @@ from srcaps_lib.base.errors import SettingsError
 from srcaps_lib.base.files import digest
 from srcaps_lib.base.hardware import DTYPES, best_precision, find_device, memory_of
 from srcaps_lib.base.own_code import explained
+from srcaps_lib.base.workbook import short_name
 from srcaps_lib.config import Settings
 from srcaps_lib.config.keywords import entries_in
+from srcaps_lib.config.presets import is_trial
 from srcaps_lib.data.splits import Splits, load_splits
 from srcaps_lib.experiments.designs import Study
 from srcaps_lib.metrics import fits, missing_reason
@@ -23,13 +26,15 @@ from srcaps_lib.training.capacity import Capacity
 from srcaps_lib.training.cluster import cluster_precision
 from srcaps_lib.training.job import Job
 from srcaps_lib.training.loggers import check_loggers
-from srcaps_lib.training.recipe_making import OwnCode, make_recipe
+from srcaps_lib.training.rates import FINE_TUNING_RATE, rate_for
+from srcaps_lib.training.recipe_making import OwnCode, architecture_of, make_recipe, parameters_of_plain
 from srcaps_lib.training.rehearsal import Needs, check_precision, needs_of_weights, rehearse
-from srcaps_lib.training.starts import Start, check_keeps_its_start, interpolates, open_start
+from srcaps_lib.training.starts import Start, check_keeps_its_start, interpolates, open_start, seeds_in
 from srcaps_lib.upscale.loading import check_is_testable
 from srcaps_lib.upscale.scoring import try_metrics
 
 Made = TypeVar("Made")
+_ALIKE_IN_SIZE = 2
 
 
 def _data_arguments(settings: Settings) -> dict[str, Any]:
@@ -57,8 +62,8 @@ def _network_of(recipe: Recipe) -> str:
 class Planner:
     """Makes the jobs of some studies, and does each slow check once for all of them.
 
-    It also settles what all arms must share although no user has set it: the kind of start, the precision, and the
-    way in which starting weights are drawn.
+    It also settles what all arms must share although no user has set it: the kind of start, the rate, the precision,
+    and the way in which starting weights are drawn.
     """
 
     def __init__(self, studies: list[Study], later_arms: Sequence[Settings] = ()) -> None:
@@ -74,6 +79,10 @@ class Planner:
             self.own_code.definitions(entries_in(arm.model, arm.variant, arm.loss, arm.augmentation), arm.optimizer)
         self.metrics = try_metrics(self.settings.scored)
 
+        self.is_trial = is_trial(self.settings.preset)
+        for study in studies:
+            self._check_starts_have(study)
+        self.network_sizes = [self._parameters(arm) for arm in arms if not arm.learning_rate and self._is_fresh(arm)]
         self.starts_at_random = False
         self._settle_start([*arms, *later_arms])
         self.auto_precision = self._choose_precision([arm for arm in arms if arm.precision == "auto"])
@@ -98,11 +107,12 @@ class Planner:
             settings=arm,
             data=self._data(arm),
             metrics=self.metrics,
-            start=self._start(arm),
+            start=self._start(arm, seed),
             multiply_adds_per_pixel=self._needs(recipe, self._start(arm)).multiply_adds_per_pixel,
             behaviour=readings,
             code=self.own_code.pieces(recipe),
             restless=self._once(("restless", *recipe.own_code), lambda: self.own_code.changed_by_running(recipe)),
+            is_trial=self.is_trial,
         )
 
     def memory(self, job: Job) -> float:
@@ -144,20 +154,33 @@ class Planner:
 
         return self._once(("data", *_data_arguments(arm).values()), load)
 
-    def _start(self, arm: Settings) -> Start | None:
+    def _start(self, arm: Settings, seed: int | None = None) -> Start | None:
+        """Of a folder of seeds, the first serves for planning and for tuning."""
         if not arm.fine_tunes:
             return None
-        key = "start", arm.start, arm.given.get("model"), repr(arm.given_keywords)
-        start, tests = self._once(key, lambda: open_start(arm)), self._data(arm).tests
-        self._once((start, id(tests)), lambda: check_is_testable(start.description, arm.scale, tests))
-        return start
+
+        def opened(run: Run | None) -> Start:
+            key = "start", arm.start, run, arm.scale, arm.given.get("model"), repr(arm.given_keywords)
+            start, tests = self._once(key, lambda: open_start(arm, run)), self._data(arm).tests
+            description = start.description
+            self._once((start, id(tests)), lambda: check_is_testable(description, description.scale, tests))
+            return start
+
+        runs = self._once(("seeds", arm.start), lambda: seeds_in(arm.start))
+        if not runs:
+            return opened(None)
+        first = min(runs)
+        own = opened(runs[seed if seed in runs else first])
+        return replace(own, first_of_seeds=opened(runs[first]).checksum)
 
     def _recipe(self, arm: Settings, auto_precision: str = "float32", version: int = TRAINING_VERSION) -> Recipe:
         """It has passed its rehearsal."""
         if self.starts_at_random and arm.start == "interpolating":
             arm = arm.changed(start="random")
         start = self._start(arm)
-        recipe = self._once(repr(arm.given), lambda: make_recipe(arm, self._data(arm).train, start, self.own_code))
+        recipe = self._once(
+            repr(arm.given), lambda: make_recipe(arm, self._data(arm).train, start, self.own_code, self._rate(arm))
+        )
         self._needs(recipe, start)
         precision = auto_precision if arm.precision == "auto" else arm.precision
         if arm.precision == "float16" and self.device and self.device.type == "cpu":
@@ -194,6 +217,29 @@ class Planner:
         return [Run(path.parent) for path in self._folder(recipe, self.outputs).glob("seed-*/config.json")]
 
     # What all arms share.
+
+    def _is_fresh(self, arm: Settings) -> bool:
+        """Whether it has layers that must learn from nothing."""
+        start = self._start(arm)
+        return not start or start.description.scale != arm.scale
+
+    def _parameters(self, arm: Settings) -> int:
+        start = self._start(arm)
+        if start:
+            return sum(weights.numel() for weights in start.trained.weights.values())
+        architecture = architecture_of(arm, None)
+        key = "parameters", architecture.model, repr(architecture.options), arm.scale
+        return self._once(key, lambda: parameters_of_plain(architecture, arm.scale))
+
+    def _rate(self, arm: Settings) -> float:
+        """Networks of about one size share the rate of the first, or a switch would change the rate as well."""
+        if arm.learning_rate:
+            return arm.learning_rate
+        if not self._is_fresh(arm):
+            return FINE_TUNING_RATE
+        own = self._parameters(arm)
+        alike = [size for size in self.network_sizes if max(size, own) <= _ALIKE_IN_SIZE * min(size, own)]
+        return rate_for(arm.optimizer, alike[0] if alike else own)
 
     def _settle_start(self, arms: list[Settings]) -> None:
         """An arm that began at random would lose to a control that begins as an interpolator, whatever its idea."""
@@ -267,6 +313,16 @@ class Planner:
         present = torch.cuda.device_count() - (device.index or 0) if device.type == "cuda" else 1
         if wanted > present:
             raise SettingsError(f"devices is {wanted}, but only {present} can be used from {device} on.")
+
+    def _check_starts_have(self, study: Study) -> None:
+        for arm in study.arms.values():
+            present = seeds_in(arm.start) if arm.fine_tunes else {}
+            missing = [seed for seed in study.seeds if seed not in present]
+            if present and missing:
+                raise SettingsError(
+                    f"Each seed continues from the same seed of {short_name(arm.start)}, which has no seed "
+                    f"{missing[0]}. Train it with more seeds, ask for fewer, or name one seed for all to share."
+                )
 
     def _check_arms_differ(self, study: Study) -> None:
         """A setting that has no effect would be reported as equivalent, as if it had been measured."""

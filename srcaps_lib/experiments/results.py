@@ -10,6 +10,7 @@ from srcaps_lib.data.cache import ImageSet
 from srcaps_lib.data.names import some
 from srcaps_lib.experiments import stats
 from srcaps_lib.experiments.designs import BICUBIC
+from srcaps_lib.experiments.shortfalls import Shortfall, gap_to_reference, likely_cause
 from srcaps_lib.experiments.tuning import Tuning
 from srcaps_lib.metrics import METRICS, Metric, missing_reason
 from srcaps_lib.runs import Run
@@ -18,6 +19,15 @@ from srcaps_lib.training.job import Job
 from srcaps_lib.upscale.scoring import Method
 
 SCORE_COLUMNS = ["arm", "seed", "dataset", "image", "protocol", "metric", "value"]
+_VERDICT_NUMBERS = (
+    "adjusted_p_value",
+    "equivalence_p_value",
+    "seeds_needed",
+    "verdict_low",
+    "verdict_high",
+    "verdict_confidence",
+    "verdict_p_value",
+)
 MEASURE = ["dataset", "protocol", "metric"]
 Measure = tuple[str, str, str]
 _NO_SEED = -1  # pandas would drop a column that is named by a missing value.
@@ -33,6 +43,7 @@ class Draw:
     run: Run | None = None
     method: Method | None = None  # For pictures.
     failure: str | None = None  # Why it has no scores.
+    origin: str | None = None  # The one trained network that all seeds of its arm go back to, if there is one.
 
 
 @dataclass(eq=False)
@@ -45,7 +56,11 @@ class Results:
     tests: tuple[ImageSet, ...]
     margin: float | None = None  # The metric's own, unless set.
     condition: str = ""
+    position: float = 0  # Of its condition among the others, from the least to the most.
     has_verdicts: bool = True  # Of several conditions, only the last has.
+    is_trial: bool = False  # Its scores mean nothing.
+    look: int = 1  # It is higher if fewer seeds were inconclusive before.
+    starts: dict[str, str] = field(default_factory=dict)  # For each fine-tuned arm, the arm that is its start.
     budget: str = ""
     jobs: dict[str, Job] = field(default_factory=dict)  # Each arm's recipe and data.
     tunings: dict[str, Tuning] = field(default_factory=dict)
@@ -112,10 +127,22 @@ class Results:
             return ours.sub(theirs[_NO_SEED], axis=0).mean()
         if arm == BICUBIC and len(ours.columns):
             return theirs.rsub(ours[_NO_SEED], axis=0).mean()
-        if _NO_SEED in ours.columns or _NO_SEED in theirs.columns:
+        if _NO_SEED in ours.columns or _NO_SEED in theirs.columns or self.has_other_origin(arm):
             # One network's luck in training is unknown, however many seeds the other side has.
             return pd.Series([(ours.mean(axis=1) - theirs.mean(axis=1)).mean()])
         return (ours - theirs)[ours.columns.intersection(theirs.columns)].mean()
+
+    def has_other_origin(self, arm: str) -> bool:
+        """Than its control. Seeds that share a trained start repeat its luck, and cannot measure it."""
+        origins = {draw.arm: draw.origin for draw in self.draws if not draw.failure}
+        control = self.controls[arm]
+        is_reference = control in (BICUBIC, self.starts.get(arm))
+        return arm in origins and control in origins and not is_reference and origins[arm] != origins[control]
+
+    def agreeing_images(self, arm: str) -> tuple[int, int]:
+        """How many have a difference of the same sign as the mean, and how many were scored."""
+        gaps = (self.image_scores(arm).mean(axis=1) - self.image_scores(self.controls[arm]).mean(axis=1)).dropna()
+        return int((gaps * gaps.mean() > 0).sum()), len(gaps)
 
     def effect(self, arm: str, measure: Measure | None = None) -> stats.Estimate:
         """Averaging only the seeds that survived would flatter an unstable arm, so a failed one has none."""
@@ -124,6 +151,40 @@ class Results:
 
     def failed(self, arm: str) -> bool:
         return any(failure.arm == arm for failure in self.failures)
+
+    @cached_property
+    def shortfalls(self) -> dict[str, Shortfall]:
+        """Of each arm that did not train, by its worst run."""
+        worst: dict[str, tuple[Run, str, float]] = {}
+        for draw in self.draws:
+            if draw.run and not self.failed(draw.arm):
+                arms = draw.arm, BICUBIC, self.starts.get(draw.arm, "")
+                score, bicubic, start = (self._mean(arm, draw.seed) for arm in arms)
+                found = gap_to_reference(score, bicubic, start, self.metric, self.is_trial)
+                if found and (draw.arm not in worst or found[1] > worst[draw.arm][2]):
+                    worst[draw.arm] = draw.run, *found
+
+        tested_degradation = self.tests[0].degradation if self.tests else None
+        shortfalls = {}
+        for arm, (run, reference, gap) in worst.items():
+            control = self.controls.get(arm, "")
+            has_healthy_control = control in self.runs and control not in worst and not self.failed(control)
+            shortfalls[arm] = Shortfall(reference, gap, likely_cause(run, tested_degradation, has_healthy_control))
+        return shortfalls
+
+    def _mean(self, arm: str, seed: int | None) -> float:
+        """Of the primary measure. An arm without seeds has one score for all."""
+        means = self.image_scores(arm).mean()
+        return float(means.get(seed, means.get(_NO_SEED, math.nan)))
+
+    def obstacle(self, arm: str) -> str | None:
+        """What stands in place of its verdict."""
+        for name, prefix in ((arm, ""), (self.controls.get(arm, ""), "control ")):
+            if self.failed(name):
+                return f"{prefix}failed"
+            if name in self.shortfalls:
+                return f"{prefix}did not train"
+        return None
 
     @property
     def measures(self) -> list[Measure]:
@@ -138,16 +199,32 @@ class Results:
     def summary(self) -> pd.DataFrame:
         """One row per arm and measure. Only the primary measure has adjusted p-values and verdicts."""
         table = pd.DataFrame([self._summarise(arm, measure) for measure in self.measures for arm in self.arms])
-        table = table.assign(adjusted_p_value=math.nan, equivalence_p_value=math.nan, verdict="", seeds_needed=math.nan)
-        tested = {row: arm for row, arm in enumerate(self.arms) if arm in self.controls and self.has_verdicts}
-        effects = list(map(self.effect, tested.values()))
-        verdicts = stats.verdicts(effects, self.margin, self.metric.higher_is_better)
-        for (row, arm), effect, (verdict, *p_values) in zip(tested.items(), effects, verdicts, strict=True):
-            table.loc[row, ["adjusted_p_value", "equivalence_p_value"]] = p_values
-            table.loc[row, "verdict"] = "failed" if self.failed(arm) else verdict
-            if verdict == "inconclusive":
-                table.loc[row, "seeds_needed"] = effect.seeds_needed(self.margin, stats.LEVEL / len(tested))
+        table = table.assign(verdict="", **dict.fromkeys(_VERDICT_NUMBERS, math.nan))
+        if self.has_verdicts:
+            for arm, cells in self._verdicts().items():
+                table.loc[self.arms.index(arm), list(cells)] = list(cells.values())
         return table
+
+    def _verdicts(self) -> dict[str, dict[str, object]]:
+        cells: dict[str, dict[str, object]] = {
+            arm: {"verdict": obstacle} for arm in self.arms if (obstacle := self.obstacle(arm))
+        }
+        effects = {arm: self.effect(arm) for arm in self.arms if arm in self.controls and arm not in cells}
+        verdicts = stats.verdicts(list(effects.values()), self.margin, self.metric.higher_is_better, self.look)
+        for (arm, effect), verdict in zip(effects.items(), verdicts, strict=True):
+            radius = effect.radius(1 - verdict.confidence)
+            cells[arm] = {
+                "verdict": verdict.word,
+                "adjusted_p_value": verdict.p_differs,
+                "equivalence_p_value": verdict.p_agrees,
+                "verdict_low": effect.mean - radius,
+                "verdict_high": effect.mean + radius,
+                "verdict_confidence": verdict.confidence,
+                "verdict_p_value": verdict.p_value,
+            }
+            if verdict.word == "inconclusive":
+                cells[arm]["seeds_needed"] = stats.seeds_for_next_look(effect, verdict, self.margin, self.look)
+        return cells
 
     def _summarise(self, arm: str, measure: Measure) -> dict[str, object]:
         means, effect = self.image_scores(arm, measure).mean(), self.effect(arm, measure)
@@ -197,7 +274,15 @@ class Results:
         ]
 
 
+def in_order(conditions: list[Results]) -> list[Results]:
+    """From the fewest steps to the most, and the like, however they were listed."""
+    return sorted(conditions, key=lambda results: results.position)
+
+
 def trend_of(arm: str, conditions: list[Results]) -> str:
+    conditions = in_order(conditions)
     first, last = conditions[0], conditions[-1]
+    if any(results.obstacle(arm) for results in conditions):
+        return "unclear"
     change = stats.estimate((last.differences(arm) - first.differences(arm)).tolist())
     return stats.trend([each.effect(arm) for each in conditions], change, last.margin, len(last.controls))

@@ -3,13 +3,16 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import special
 
 LEVEL = 0.05
 MOST_SEEDS = 1000
 _POWER = 0.8
+_QUANTILES = (np.arange(40) + 0.5) / 40
 
 
 @dataclass(frozen=True)
@@ -43,12 +46,25 @@ class Estimate:
         if not self.error > 0:
             return math.nan
         counts = np.arange(self.count + 1, MOST_SEEDS + 1)
-        errors, luck = self.error * np.sqrt(self.count / counts), special.stdtrit(counts - 1, _POWER)
-        differs = (special.stdtrit(counts - 1, 1 - level / 2) + luck) * errors < abs(self.mean)
-        # Equivalence can fail at either end of the margin.
-        room = (margin or 0) / errors - special.stdtrit(counts - 1, 1 - level)
-        inside = sum(special.stdtr(counts - 1, room + sign * self.mean / errors) for sign in (-1, 1)) - 1
-        return float(min(counts[differs | (inside > _POWER)], default=math.inf))
+        enough = counts[self._chance_of_a_verdict(counts, margin or 0, level) >= _POWER]
+        return float(min(enough, default=math.inf))
+
+    def _chance_of_a_verdict(self, counts: NDArray[np.int_], margin: float, level: float) -> NDArray[np.float64]:
+        """After seeds are added up to each of `counts`. Those seen so far stay, so only the added ones bring luck."""
+        spread, added = self.error * math.sqrt(self.count), counts - self.count
+        luck_of_the_mean = spread * np.sqrt(added) / counts
+        # One row for each of the equally likely spreads that the study may then find.
+        squares = self.count - 1 + special.chdtri(added, _QUANTILES[:, None])
+        errors = spread * np.sqrt(squares / (counts - 1) / counts)
+
+        def chance_within(distance: NDArray[np.float64]) -> NDArray[np.float64]:
+            upper, lower = (distance - self.mean) / luck_of_the_mean, (-distance - self.mean) / luck_of_the_mean
+            return special.ndtr(upper) - special.ndtr(lower)
+
+        differs_from = special.stdtrit(counts - 1, 1 - level / 2) * errors
+        equivalent_up_to = (margin - special.stdtrit(counts - 1, 1 - level) * errors).clip(0, differs_from)
+        undecided = chance_within(differs_from) - chance_within(equivalent_up_to)
+        return 1 - undecided.mean(axis=0)
 
 
 def estimate(values: Sequence[float]) -> Estimate:
@@ -71,25 +87,50 @@ def holm(p_values: Sequence[float], gates: Sequence[float] | None = None) -> lis
     return [float(np.maximum(levels, p_value * sizes).min().clip(max=1)) for p_value in p_values]
 
 
-def verdicts(
-    effects: Sequence[Estimate], margin: float | None, higher_is_better: bool
-) -> list[tuple[str, float, float]]:
-    """For each arm its verdict, and its adjusted p-values of a difference and of equivalence.
+def level_of(look: int) -> float:
+    """A study that is judged again with more seeds gets another chance of a false verdict. All later ones add 0.7%."""
+    return LEVEL if look == 1 else LEVEL / 10 / 4 ** (look - 2)
 
-    An arm near the margin can be called equivalent in error, so only one that is clearly beyond it leaves the family.
-    """
+
+class Verdict(NamedTuple):
+    word: str
+    p_differs: float  # Both are adjusted for the other arms and the earlier looks, so they count from under LEVEL.
+    p_agrees: float
+    level: float  # The share of the study's level that this arm was tested at.
+
+    @property
+    def p_value(self) -> float:
+        return self.p_agrees if self.word == "equivalent" else self.p_differs
+
+    @property
+    def confidence(self) -> float:
+        """Of the interval that says the same as `word`. The two tests of equivalence are one-sided."""
+        return 1 - 2 * self.level if self.word == "equivalent" else 1 - self.level
+
+
+def verdicts(effects: Sequence[Estimate], margin: float | None, higher_is_better: bool, look: int = 1) -> list[Verdict]:
+    """An arm near the margin can be called equivalent in error, so only one clearly beyond it leaves the family."""
+    level = level_of(look)
     gates = [effect.p_beyond(margin or 0) for effect in effects]
     differs = holm([effect.p_beyond() for effect in effects], gates)
     agrees = holm([effect.p_within(margin) if margin else math.nan for effect in effects], gates)
+    family = max(len(effects) - sum(p_value < level for p_value in holm(gates)), 1)
 
-    def word(effect: Estimate, p_differs: float, p_agrees: float) -> str:
-        if p_agrees < LEVEL:
-            return "equivalent"
-        if p_differs < LEVEL:
-            return "better" if (effect.mean > 0) == higher_is_better else "worse"
-        return "inconclusive"
+    found = []
+    for effect, p_differs, p_agrees in zip(effects, differs, agrees, strict=True):
+        if p_agrees < level:
+            word = "equivalent"
+        elif p_differs < level:
+            word = "better" if (effect.mean > 0) == higher_is_better else "worse"
+        else:
+            word = "inconclusive"
+        p_differs, p_agrees = (min(p_value * LEVEL / level, 1) for p_value in (p_differs, p_agrees))
+        found.append(Verdict(word, p_differs, p_agrees, level / family))
+    return found
 
-    return [(word(*each), *each[1:]) for each in zip(effects, differs, agrees, strict=True)]
+
+def seeds_for_next_look(effect: Estimate, verdict: Verdict, margin: float | None, look: int) -> float:
+    return effect.seeds_needed(margin, verdict.level * level_of(look + 1) / level_of(look))
 
 
 def trend(effects: Sequence[Estimate], change: Estimate, margin: float | None, arms: int) -> str:

@@ -5,10 +5,12 @@ from functools import partial
 from itertools import count
 
 from srcaps_lib import runs
+from srcaps_lib.base.files import digest, numbered
 from srcaps_lib.config import Settings
 from srcaps_lib.data.cache import ImageSet
 from srcaps_lib.experiments.caveats import caveats
 from srcaps_lib.experiments.designs import BICUBIC, Study, setting_label
+from srcaps_lib.experiments.looks import record_look, which_look
 from srcaps_lib.experiments.planning import Planner
 from srcaps_lib.experiments.results import Draw, Results
 from srcaps_lib.experiments.tuning import Tuning, next_trials, tunings_of
@@ -17,6 +19,7 @@ from srcaps_lib.runs.finding import bicubic_folder, first_config, why_not_reused
 from srcaps_lib.runs.scores import Metrics
 from srcaps_lib.training.completion import Outcome
 from srcaps_lib.training.job import Job
+from srcaps_lib.training.starts import as_it_started
 from srcaps_lib.training.workers import open_workers
 from srcaps_lib.upscale.scoring import network_method, stored_scores
 
@@ -52,7 +55,13 @@ def run_studies(studies: list[Study], planner: Planner) -> list[Results]:
         reused = {job.run for job in jobs.values() if job.run.is_done}
         outcomes = complete(jobs)
     finished = {label: (job, outcomes[label]) for label, job in jobs.items()}
-    return [_results(study, tunings, planner, finished, reused, study is studies[-1]) for study, tunings in plans]
+    conditions = [_results(study, tunings, planner, finished, reused) for study, tunings in plans]
+    for results in conditions[:-1]:
+        results.has_verdicts = False
+    last, seeds = conditions[-1], len(studies[-1].seeds)
+    last.look = planner.settings.look or which_look(last, seeds)
+    record_look(last, seeds)
+    return conditions
 
 
 def announce_plan(studies: list[Study], planner: Planner) -> None:
@@ -113,6 +122,33 @@ def _bicubic(settings: Settings, tests: tuple[ImageSet, ...], metrics: Metrics) 
     return Draw(BICUBIC, None, scores, method=network_method(Bicubic(settings.scale)))
 
 
+def _names_of_starts(jobs: dict[str, Job]) -> dict[str, str]:
+    """For each fine-tuned arm."""
+    names: dict[str, str] = {}  # By the start's identity.
+    for job in jobs.values():
+        if job.start and job.start.identity not in names:
+            taken = [*jobs, *names.values()]
+            names[job.start.identity] = next(n for n in numbered(f"{job.start.name} (start)") if n not in taken)
+    return {arm: names[job.start.identity] for arm, job in jobs.items() if job.start}
+
+
+def _draws_of_start(name: str, jobs: list[Job], planner: Planner) -> list[Draw]:
+    """The network before any training. `jobs` are the seeds of one arm that began from it."""
+    draws = []
+    for job in jobs:
+        start = job.start
+        assert start
+        network = as_it_started(job.recipe, start).network_at_start(job.seed, start.trained)
+        network.eval().to(planner.device or "cpu")
+        folder = planner.outputs / "starts" / digest([job.recipe_folder.name, start.checksum, job.seed])
+        with runs.locked(folder):
+            scores = stored_scores(folder, lambda: network, job.data.tests, planner.metrics)  # noqa: B023
+        if not start.first_of_seeds:
+            return [Draw(name, None, scores, method=network_method(network))]
+        draws.append(Draw(name, job.seed, scores, method=network_method(network)))
+    return draws
+
+
 def _draws_of(arm: str, study: Study, planner: Planner, finished: Finished) -> list[Draw]:
     draws: list[Draw] = []
     for seed in study.seeds:
@@ -121,10 +157,10 @@ def _draws_of(arm: str, study: Study, planner: Planner, finished: Finished) -> l
             has_curves = job.run.divergence and job.run.is_started
             draws.append(Draw(arm, seed, run=job.run if has_curves else None, failure=outcome))
         elif any(draw.method for draw in draws):
-            draws.append(Draw(arm, seed, outcome, job.run))
+            draws.append(Draw(arm, seed, outcome, job.run, origin=job.run.config.origin))
         else:  # Loaded now, so that pictures show this code although it is edited later.
             method = network_method(job.run.load_model().to(planner.device or "cpu"))
-            draws.append(Draw(arm, seed, outcome, job.run, method))
+            draws.append(Draw(arm, seed, outcome, job.run, method, origin=job.run.config.origin))
     return draws
 
 
@@ -140,27 +176,36 @@ def _budget_in_words(job: Job) -> str:
     return f"{budget}, {network}, trained by {budget.optimizer} on {data} in {budget.precision}"
 
 
-def _results(
-    study: Study, tunings: Tunings, planner: Planner, finished: Finished, reused: set[runs.Run], is_primary: bool
-) -> Results:
+def _results(study: Study, tunings: Tunings, planner: Planner, finished: Finished, reused: set[runs.Run]) -> Results:
     settings = study.settings
     jobs = {arm: planner.job(tunings[arm].chosen if arm in tunings else own, 0) for arm, own in study.arms.items()}
     first = next(iter(jobs.values()))
     tests = first.data.tests
     draws = [_bicubic(settings, tests, planner.metrics)]
+    starts = _names_of_starts(jobs)
+    for name in dict.fromkeys(starts.values()):
+        arm = next(arm for arm in starts if starts[arm] == name)
+        draws += _draws_of_start(name, [planner.job(study.arms[arm], seed) for seed in study.seeds], planner)
     for arm in study.arms:
         if arm in tunings and tunings[arm].problem:
             draws.append(Draw(arm, runs.TRIAL_SEED, failure=tunings[arm].problem))
         else:
             draws += _draws_of(arm, study, planner, finished)
+    controls = dict(study.controls)
+    for arm, name in starts.items():
+        # A lone fine-tuned run is measured by what it adds to its start.
+        if controls.get(arm) == BICUBIC and not jobs[arm].changes_scale:
+            controls[arm] = name
     results = Results(
         draws,
-        study.controls,
+        controls,
         primary=(tests[0].name, *settings.primary),
         tests=tests,
         margin=settings.margin,
         condition=study.condition,
-        has_verdicts=is_primary,
+        position=study.position,
+        is_trial=planner.is_trial,
+        starts=starts,
         budget=_budget_in_words(first),
         jobs=jobs,
         tunings=tunings,

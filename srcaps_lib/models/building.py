@@ -65,14 +65,14 @@ def assemble(
     note_down(network, scale=scale)
     after_stage(network)
     if trained:
-        _load_what_fits(network, trained.weights)
+        load_what_fits(network, trained.weights)
     for variant, keywords in variants.items():
         if start == "interpolating" and not is_built_in(VARIANTS[variant]):
             _interpolate(network, keeps_weights=bool(trained))  # The variant may wrap the layers that this sets.
         _apply(variant, keywords, network, name)
         after_stage(network)
         if trained and variant in variant_names(trained.variant):
-            _load_what_fits(network, trained.weights)
+            load_what_fits(network, trained.weights)
     if start == "interpolating":
         _interpolate(network, keeps_weights=bool(trained))
     return network
@@ -89,7 +89,7 @@ def _apply(variant: str, keywords: dict[str, Any], network: nn.Module, model: st
         raise SettingsError(f"The variant {variant!r} does not apply to {model!r}: {reason}.") from None
 
 
-def _load_what_fits(network: nn.Module, weights: Weights) -> None:
+def load_what_fits(network: nn.Module, weights: Weights) -> None:
     own = network.state_dict()
     fitting = {name: value for name, value in weights.items() if name in own and own[name].shape == value.shape}
     network.load_state_dict(fitting, strict=False)

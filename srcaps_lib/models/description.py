@@ -27,6 +27,19 @@ class Architecture:
 
 
 @dataclass(frozen=True)
+class Stage:
+    """One training that a network has had."""
+
+    train_data: str
+    scale: int
+    steps: int
+    batch_size: int
+    patch_size: int
+    loss: str
+    degradation: str = "none"
+
+
+@dataclass(frozen=True)
 class Description:
     scale: int
     name: str = ""
@@ -34,7 +47,9 @@ class Description:
     precisions: tuple[str, ...] = tuple(DTYPES)
     architecture: Architecture | None = None
     notes: tuple[str, ...] = ()  # How its file was understood.
-    history: tuple[str, ...] = ()  # How it was trained, where that is known.
+    history: tuple[Stage, ...] = ()  # The earliest first.
+    has_whole_history: bool = False  # Its first stage began from fresh weights.
+    origin: str | None = None  # A hash of the trained network that it and the other seeds of its recipe go back to.
     train_pictures: tuple[Any, ...] = ()  # Their signatures.
     has_unknown_pictures: bool = True
 

@@ -18,7 +18,7 @@ from srcaps_lib.models.wdsr import WDSR
 
 SCALES = (2, 3, 4)
 SIZES = ("tiny", "small", "paper")
-_SCALE_KEYWORDS = ("scale", "upscale", "upscale_factor", "upscaling_factor", "scale_factor", "up_scale")
+SCALE_KEYWORDS = ("scale", "upscale", "upscale_factor", "upscaling_factor", "scale_factor", "up_scale")
 _COLOUR_KEYWORDS = ("num_in_ch", "num_out_ch")  # BasicSR's classes require these.
 
 # An entry is called with the scale and its options, and returns an nn.Module.
@@ -45,7 +45,7 @@ def _fixed_arguments(factory: Callable[..., nn.Module], scale: int) -> dict[str,
     """Those that are not the user's to choose."""
     keywords = keywords_of(factory)
     arguments = {name: COLOURS for name in _COLOUR_KEYWORDS if keywords.get(name) is REQUIRED}
-    candidates = [name for name in _SCALE_KEYWORDS if name in keywords] or ["scale"]
+    candidates = [name for name in SCALE_KEYWORDS if name in keywords] or ["scale"]
     # Beside `upscale=4`, a `scale=0.1` is something else.
     whole = [name for name in candidates if not isinstance(keywords.get(name), float)]
     arguments[whole[0] if whole else candidates[0]] = scale

@@ -13,7 +13,7 @@ from srcaps_lib.experiments.forecast import Forecast
 from srcaps_lib.experiments.results import Results
 from srcaps_lib.experiments.search import Trials
 from srcaps_lib.images import encode
-from srcaps_lib.report import wording
+from srcaps_lib.report import card
 from srcaps_lib.report.report import Attachments, Report, View
 from srcaps_lib.report.views import (
     answers,
@@ -37,16 +37,16 @@ def _views(subject: Any, *functions: Callable[[Any], Any]) -> dict[str, View]:
     return {function.__name__: partial(function, subject) for function in functions}
 
 
-def _as_it_ran(request: Request, jobs: list[Job]) -> Request:
+def _as_it_ran(request: Request, jobs: list[Job], look: int) -> Request:
     """With what the planner settled, in place of what was left open or could not be done."""
+    if look > 1:
+        request = request.changed(look=look)
     for job in jobs:
         budget = job.recipe.budget
         if request.values_of("precision") in ((), ("auto",)) and job.settings.precision == "auto":
             request = request.changed(precision=budget.precision)
-        if request.values_of("start") in ((), ("interpolating",)) and (job.settings.start, budget.start) == (
-            "interpolating",
-            "random",
-        ):
+        fell_back = job.settings.start == "interpolating" and budget.start == "random"
+        if fell_back and request.values_of("start") in ((), ("interpolating",)):
             request = request.changed(start=budget.start)
     return request
 
@@ -65,12 +65,12 @@ def of_study(notebook: str, request: Request, conditions: list[Results], title: 
 
     jobs = [job for results in conditions for job in results.jobs.values()]
     titles = {"train": f"Training {last.arms[-1]}", "baselines": "The models under one budget"}
-    failures = [f"\n- {line}" for results in conditions for line in wording.failures(results)]
+    failures = [f"\n- {line}" for results in conditions for line in card.failures(results)]
     return Report(
         notebook,
-        title or titles.get(notebook) or wording.question(last),
-        wording.headline(last)[1],
-        _as_it_ran(request, jobs),
+        title or titles.get(notebook) or card.question(last),
+        card.headline(last)[1],
+        _as_it_ran(request, jobs, last.look),
         views,
         answer,
         conditions,
@@ -109,7 +109,7 @@ def of_evaluation(request: Request, results: Results) -> Report:
     return Report(
         "evaluate",
         "Scores of existing methods",
-        wording.headline(results)[1],
+        card.headline(results)[1],
         request,
         views | _views([results], limits.limits),
         list(views)[:2],

@@ -17,11 +17,11 @@ from torch import Tensor
 from srcaps_lib.config.kinds import CONTROL
 from srcaps_lib.experiments.designs import BICUBIC
 from srcaps_lib.experiments.results import Results
-from srcaps_lib.report.wording import with_unit
+from srcaps_lib.report.wording import interval_of, with_unit
 
 ARMS_PER_PLOT = 5
 _INK, _GREY, _BAND = "#1d2530", "#8792a2", "#e3edf8"
-_VERDICT_COLOURS = {"better": "#1a7f4b", "equivalent": "#1d5fa8", "worse": "#b8401f", "failed": "#b8401f"}
+_VERDICT_COLOURS = {"better": "#1a7f4b", "equivalent": "#1d5fa8", "worse": "#b8401f"}
 
 
 @contextmanager
@@ -74,7 +74,7 @@ def _difference_label(results: Results, control: str) -> str:
 
 
 def forest(results: Results, arms: list[str], title: str) -> Figure:
-    """For arms of one control: the mean difference from it, its 95% interval, and each seed's own difference."""
+    """For arms of one control: the mean difference from it, its interval, and each seed's own difference."""
     rows = results.effects[results.effects.arm.isin(arms)]
     rows = rows.sort_values("difference", ascending=not results.metric.higher_is_better)
     with _axes(title, 5.6, 1.2 + 0.42 * max(len(rows), 1.5)) as axes:
@@ -84,7 +84,7 @@ def forest(results: Results, arms: list[str], title: str) -> Figure:
         for place, row in enumerate(rows.itertuples()):
             colour, seeds = _VERDICT_COLOURS.get(row.verdict, _INK), results.differences(row.arm)
             axes.plot(seeds, [place + 0.12] * len(seeds), "o", color=_GREY, markersize=3.5)
-            axes.plot([row.difference_low, row.difference_high], [place - 0.12] * 2, color=colour, linewidth=2)
+            axes.plot(interval_of(row)[:2], [place - 0.12] * 2, color=colour, linewidth=2)
             axes.plot(row.difference, place - 0.12, "D", color=colour, markersize=5)
         axes.set_yticks(range(len(rows)), [f"{_short(row.arm)}\n{row.verdict}".strip() for row in rows.itertuples()])
         axes.xaxis.set_major_locator(MaxNLocator(5))

@@ -19,6 +19,7 @@ from srcaps_lib.losses import WeightedSum, loss_terms
 from srcaps_lib.models import NO_VARIANT, community, variant_names
 from srcaps_lib.models.building import Trained, assemble
 from srcaps_lib.models.community import COMMUNITY
+from srcaps_lib.models.description import Architecture
 from srcaps_lib.models.silencing import layers_to_silence, silence
 
 # Raise this when a change to the loop or the data would train one recipe to other weights. A test notices.
@@ -137,10 +138,8 @@ class Recipe(BaseModel):
         """The network, drawn from the generators as they stand, with those of the trained weights that fit it."""
         if self.model == COMMUNITY:
             return community.from_state_dict(trained.weights if trained else {})
-        budget = self.budget
-        options = _restored("model", self.model, self.options)
-        variants = {name: self._keywords_of("variant", name) for name in variant_names(self.variant)}
-        return assemble(self.model, budget.scale, options, variants, budget.start, trained, after_stage)
+        architecture = Architecture(self.model, self.options, self.variant, self.keywords, self.budget.start)
+        return built_as(architecture, self.budget.scale, trained, after_stage)
 
     def network_at_start(self, seed: int, trained: Trained | None = None) -> nn.Module:
         budget = self.budget
@@ -167,6 +166,20 @@ class Recipe(BaseModel):
 
     def _keywords_of(self, kind: str, name: str) -> dict[str, Any]:
         return _restored(kind, name, self.keywords.get(f"{kind} {name}", {}))
+
+
+def built_as(
+    architecture: Architecture,
+    scale: int,
+    trained: Trained | None = None,
+    after_stage: Callable[[nn.Module], None] = lambda _: None,
+) -> nn.Module:
+    options = _restored("model", architecture.model, architecture.options)
+    variants = {
+        name: _restored("variant", name, architecture.keywords.get(f"variant {name}", {}))
+        for name in variant_names(architecture.variant)
+    }
+    return assemble(architecture.model, scale, options, variants, architecture.start, trained, after_stage)
 
 
 def stored_keywords(kind: str, name: str, size: str, overrides: dict[str, Any]) -> dict[str, Any]:

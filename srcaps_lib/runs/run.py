@@ -25,7 +25,7 @@ from srcaps_lib.base.randomness import seeded
 from srcaps_lib.models import MODELS, NO_VARIANT, VARIANTS
 from srcaps_lib.models.building import Trained, Weights
 from srcaps_lib.models.community import COMMUNITY
-from srcaps_lib.models.description import Architecture, note_down
+from srcaps_lib.models.description import Architecture, Stage, note_down
 from srcaps_lib.runs.behaviour import Behaviour, agree, is_as_in_format_1, of_network
 from srcaps_lib.runs.recipe import Recipe
 
@@ -47,6 +47,23 @@ class RunConfig(BaseModel):
     train_data: str
     train_pictures: list[dict[str, str]]  # Signatures, by which later test sets are checked for shared pictures.
     has_unknown_pictures: bool = False  # It was fine-tuned from weights that do not say what they were trained on.
+    is_trial: bool = False  # It was made under the smoke preset.
+    # The rest are from format 3, and describe the weights that it was fine-tuned from, if any.
+    start_checksum: str | None = None
+    start_origin: str | None = None
+    start_history: tuple[Stage, ...] = ()
+    start_has_whole_history: bool = False
+
+    @property
+    def origin(self) -> str | None:
+        """Before format 3, all seeds of a recipe began from one network."""
+        return self.start_origin if self.start_checksum else self.recipe.budget.start_weights
+
+    @property
+    def history(self) -> tuple[Stage, ...]:
+        budget = self.recipe.budget
+        lengths = budget.steps, budget.batch_size, budget.patch_size
+        return *self.start_history, Stage(self.train_data, budget.scale, *lengths, self.recipe.loss, budget.degradation)
 
     def is_of(self, recipe: Recipe, behaviour: Behaviour) -> bool:
         if self.recipe != recipe:
@@ -279,7 +296,9 @@ class Run:
         note_down(
             model,
             architecture=Architecture(recipe.model, recipe.options, recipe.variant, of_variants, recipe.budget.start),
-            history=(f"trained on {config.train_data}: {recipe.budget}",),
+            history=config.history,
+            has_whole_history=config.start_has_whole_history or not recipe.budget.start_weights,
+            origin=config.origin,
             train_pictures=tuple(config.train_pictures),
             has_unknown_pictures=config.has_unknown_pictures,
         )

@@ -25,6 +25,7 @@ def complete(job: Job, observe: Observer | None = None, wait: bool = True) -> Ou
     with runs.locked(run.folder, wait):
         try:
             run.check_is_of(job.recipe, job.behaviour, job.seed)  # Also refuses a newer format, before any write.
+            _check_start_is_the_same(job)
             if reason := run.divergence:
                 return reason
             if not run.is_done:
@@ -43,6 +44,12 @@ def complete(job: Job, observe: Observer | None = None, wait: bool = True) -> Ou
             if not isinstance(error, TrainingError):
                 run.log("failed: " + traceback.format_exc())
             return str(error) if isinstance(error, WorkbookError) else explanation(error)
+
+
+def _check_start_is_the_same(job: Job) -> None:
+    """A recipe knows a folder of seeds by its first, and another of them may have been replaced since."""
+    if job.start and job.run.is_started and job.run.config.start_checksum not in (None, job.start.checksum):
+        raise StorageError(f"{job.run.folder} began from other weights than its start has now. Move it, or delete it.")
 
 
 def _check_folder_is_its_own(job: Job) -> None:

@@ -1,5 +1,6 @@
 """What it takes to train and score one seed of one recipe."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,7 @@ class Job:
     behaviour: Behaviour
     code: dict[str, str]  # A hash of each piece of the user's code.
     restless: tuple[str, ...]  # The pieces that change as it runs, such as a list that it logs to.
+    is_trial: bool = False
     extra_validation: MetricKey | None = None  # Followed beside PSNR.
     gpu_share: float = 1.0
 
@@ -42,10 +44,12 @@ class Job:
     def trained(self) -> Trained | None:
         return self.start.trained if self.start else None
 
+    @property
+    def changes_scale(self) -> bool:
+        return bool(self.start and self.start.description.scale != self.recipe.budget.scale)
+
     def config(self, parameters: int) -> RunConfig:
-        earlier_pictures = self.start.description.train_pictures if self.start else ()
-        pictures: dict[str, Any] = {each["pixels"]: each for each in (*earlier_pictures, *self.data.train.signatures)}
-        return RunConfig(
+        config = RunConfig(
             seed=self.seed,
             recipe=self.recipe,
             behaviour=self.behaviour,
@@ -53,12 +57,23 @@ class Job:
             parameters=parameters,
             multiply_adds_per_pixel=self.multiply_adds_per_pixel,
             train_data=self.data.train.name,
-            train_pictures=list(pictures.values()),
-            has_unknown_pictures=bool(self.start and self.start.description.has_unknown_pictures),
+            train_pictures=_once_each(self.data.train.signatures),
+            is_trial=self.is_trial,
         )
+        if self.start:
+            earlier = self.start.description
+            config.train_pictures = _once_each([*earlier.train_pictures, *config.train_pictures])
+            config.has_unknown_pictures = earlier.has_unknown_pictures
+            config.start_checksum, config.start_origin = self.start.checksum, self.start.origin
+            config.start_history, config.start_has_whole_history = earlier.history, earlier.has_whole_history
+        return config
 
     def patches(self, device: torch.device) -> Patches:
         budget, seed = self.recipe.budget, self.seed
         return Patches(
             self.data.train, budget.patch_size, budget.batch_size, seed, device, budget.degradation, self.gpu_share
         )
+
+
+def _once_each(signatures: Iterable[Any]) -> list[dict[str, str]]:
+    return list({each["pixels"]: each for each in signatures}.values())

@@ -1,7 +1,10 @@
 """From one arm's settings to its recipe."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
+
+import torch
 
 from srcaps_lib.base.errors import CodeError, SettingsError
 from srcaps_lib.base.files import digest
@@ -14,11 +17,12 @@ from srcaps_lib.data.cache import ImageSet
 from srcaps_lib.losses import loss_terms
 from srcaps_lib.models import NO_VARIANT, variant_names
 from srcaps_lib.models.community import COMMUNITY
+from srcaps_lib.models.cost import count_parameters
 from srcaps_lib.models.description import Architecture
 from srcaps_lib.optimizers import find_optimizer
 from srcaps_lib.runs.fingerprints import Fingerprint, fingerprint
-from srcaps_lib.runs.recipe import TRAINING_VERSION, Budget, Recipe, stored_keywords, stored_value
-from srcaps_lib.training.rates import default_rate
+from srcaps_lib.runs.recipe import TRAINING_VERSION, Budget, Recipe, built_as, stored_keywords, stored_value
+from srcaps_lib.training.rates import loss_rate_for
 from srcaps_lib.training.starts import Start
 
 
@@ -69,10 +73,8 @@ class OwnCode:
         return tuple(piece for piece, found in self.pieces(recipe).items() if pieces_now.get(piece) != found)
 
 
-def make_recipe(
-    settings: Settings, train: ImageSet, start: Start | None = None, own_code: OwnCode | None = None
-) -> Recipe:
-    architecture = _fine_tuned(settings, start) if start else _fresh(settings)
+def make_recipe(settings: Settings, train: ImageSet, start: Start | None, own_code: OwnCode, rate: float) -> Recipe:
+    architecture = architecture_of(settings, start)
     entries = entries_in(architecture.model, architecture.variant, settings.loss, settings.augmentation)
     check_each_has_one_taker(settings.given_keywords, entries)
 
@@ -81,14 +83,13 @@ def make_recipe(
         if kind != "model":
             inherited = architecture.keywords.get(f"{kind} {name}")
             keywords[f"{kind} {name}"] = _stored(kind, name, settings, inherited)
-    definitions = (own_code or OwnCode()).definitions(entries, settings.optimizer)
+    definitions = own_code.definitions(entries, settings.optimizer)
     if loss_terms(settings.loss) != {settings.loss: 1}:
         definitions["terms"] = digest(loss_terms(settings.loss))
 
-    rate = settings.learning_rate or default_rate(settings.optimizer, settings.fine_tunes)
     budget = {name: getattr(settings, name) for name in names_with(Role.IN_RECIPE)} | {
         "start": architecture.start,
-        "start_weights": start.checksum if start else None,
+        "start_weights": start.identity if start else None,
         "optimizer_options": settings.optimizer_arguments,
         "learning_rate": rate,
         "loss_learning_rate": None,
@@ -105,7 +106,8 @@ def make_recipe(
         budget=Budget.model_validate(budget),
     )
     if _loss_learns(recipe):
-        return recipe.with_budget(loss_learning_rate=settings.loss_learning_rate or rate)
+        loss_rate = settings.loss_learning_rate or loss_rate_for(rate, settings.steps, settings.schedule)
+        return recipe.with_budget(loss_learning_rate=loss_rate)
     return recipe
 
 
@@ -122,6 +124,19 @@ def _stored(kind: str, name: str, settings: Settings, inherited: dict[str, Any] 
 def _loss_learns(recipe: Recipe) -> bool:
     with explained(f"The loss {recipe.loss} cannot be built"), seeded():
         return any(weights.requires_grad for weights in recipe.build_loss().parameters())
+
+
+def architecture_of(settings: Settings, start: Start | None) -> Architecture:
+    return _fine_tuned(settings, start) if start else _fresh(settings)
+
+
+def parameters_of_plain(architecture: Architecture, scale: int) -> int:
+    """Without its variants. A network that cannot be built without values is really built."""
+    plain = replace(architecture, variant=NO_VARIANT, start="random")
+    with suppress(Exception), torch.device("meta"), seeded():
+        return count_parameters(built_as(plain, scale))
+    with explained(f"The model {architecture.model} cannot be built"), seeded():
+        return count_parameters(built_as(plain, scale))
 
 
 def _fresh(settings: Settings) -> Architecture:

@@ -1,17 +1,21 @@
 """Where a network begins: trained weights to fine-tune, and whether a start does what its name says."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import safetensors.torch
+from torch import nn
 
-from srcaps_lib.base import files
+from srcaps_lib.base import files, workbook
 from srcaps_lib.base.errors import SettingsError
 from srcaps_lib.base.own_code import explained
 from srcaps_lib.base.randomness import seeded
 from srcaps_lib.config import Settings
-from srcaps_lib.models.building import Trained, shapes_of
+from srcaps_lib.models.building import Trained, Weights, load_what_fits, shapes_of
+from srcaps_lib.models.community import CommunityNetwork
 from srcaps_lib.models.description import Architecture, Description, describe
-from srcaps_lib.runs.recipe import Recipe
+from srcaps_lib.models.rescaling import for_scale
+from srcaps_lib.runs import Run
+from srcaps_lib.runs.recipe import Recipe, built_as
 from srcaps_lib.upscale.loading import load_as_set
 from srcaps_lib.upscale.trial import bicubic_trial_psnr, trial_psnr
 
@@ -25,19 +29,66 @@ class Start:
     architecture: Architecture
     trained: Trained
     checksum: str
+    first_of_seeds: str | None = None  # If it is one of a folder of seeds, the checksum of the first.
+    new_weights: tuple[str, ...] = ()  # Those that it lacks for a run of another scale.
 
     @property
     def name(self) -> str:
         return self.description.name
 
+    @property
+    def identity(self) -> str:
+        """The same for all seeds of a folder, however many it gets."""
+        return f"seeds {self.first_of_seeds}" if self.first_of_seeds else self.checksum
 
-def open_start(settings: Settings) -> Start:
-    network = load_as_set(settings.start, settings)
-    description = describe(network)
+    @property
+    def origin(self) -> str | None:
+        """The one trained network that all seeds of an arm then go back to."""
+        return self.description.origin if self.first_of_seeds else self.checksum
+
+
+def seeds_in(start: str) -> dict[int, Run]:
+    """Empty unless it names a folder of several."""
+    runs = Run.at(workbook.method_path(start))
+    return {run.config.seed: run for run in runs} if len(runs) > 1 else {}
+
+
+def open_start(settings: Settings, run: Run | None = None) -> Start:
+    """`run` is one of the seeds in the folder that `settings` names."""
+    network = load_as_set(run.folder if run else settings.start, settings)
+    description = replace(describe(network), name=workbook.short_name(settings.start))
     assert description.architecture  # Whatever is opened has one.
-    weights = {name: value.contiguous().clone() for name, value in network.state_dict().items()}
+    weights = _weights_of(network)
     checksum = files.checksum(safetensors.torch.save(weights))[:16]
-    return Start(description, description.architecture, Trained(weights, description.architecture.variant), checksum)
+    start = Start(description, description.architecture, Trained(weights, description.architecture.variant), checksum)
+    return start if description.scale == settings.scale else _at_another_scale(start, network, settings.scale)
+
+
+def _weights_of(network: nn.Module) -> Weights:
+    return {name: value.contiguous().clone() for name, value in network.state_dict().items()}
+
+
+def _at_another_scale(start: Start, network: nn.Module, scale: int) -> Start:
+    with explained(f"The network of {start.name} cannot be built for x{scale}"), seeded():
+        if isinstance(network, CommunityNetwork):
+            rebuilt: nn.Module = for_scale(network, scale)
+        else:
+            rebuilt = built_as(start.architecture, scale)
+    kept, wanted = shapes_of(start.trained.weights), shapes_of(rebuilt.state_dict())
+    new_weights = tuple(name for name, shape in wanted.items() if kept.get(name) != shape)
+    if not isinstance(network, CommunityNetwork):
+        return replace(start, new_weights=new_weights)
+    # Such a network is known by its weights alone, so they must be whole.
+    load_what_fits(rebuilt, start.trained.weights)
+    return replace(start, trained=Trained(_weights_of(rebuilt)), new_weights=new_weights)
+
+
+def as_it_started(recipe: Recipe, start: Start) -> Recipe:
+    """Without what the arm changes in the start's network."""
+    own = start.architecture
+    return recipe.model_copy(
+        update={"variant": own.variant, "options": own.options, "keywords": recipe.keywords | own.keywords}
+    )
 
 
 def _psnr_at_start(recipe: Recipe, trained: Trained | None = None) -> float:
@@ -52,6 +103,8 @@ def interpolates(recipe: Recipe) -> bool:
 
 def check_keeps_its_start(recipe: Recipe, start: Start) -> None:
     """An arm that loses its trained weights would be measured by how fast it recovers, and not by its idea."""
+    scale, input_side = start.description.scale, recipe.budget.patch_size // recipe.budget.scale
+    recipe = recipe.with_budget(scale=scale, patch_size=scale * input_side)  # Only there do all its weights fit.
     without = recipe.model_copy(update={"variant": start.architecture.variant})
     if recipe.options != start.architecture.options:
         with explained(f"The network of {recipe.label} cannot be built"), seeded():

@@ -7,7 +7,7 @@ import scipy.stats
 
 from srcaps_lib.experiments import stats
 from srcaps_lib.experiments.results import Draw, Results, trend_of
-from srcaps_lib.report import wording
+from srcaps_lib.report import card
 
 
 def results_of(values, metric="psnr", failures=(), **extra):
@@ -96,6 +96,9 @@ def test_trends(means, trend):
         for mean, n in zip(means, noise, strict=True)
     ]
     assert trend_of("a", groups) == trend
+    for position, results in enumerate(groups):
+        results.position = position
+    assert trend_of("a", groups[::-1]) == trend
 
 
 def test_equivalence_is_two_one_sided_tests():
@@ -109,13 +112,57 @@ def test_equivalence_is_two_one_sided_tests():
     assert results_of({"control": np.zeros((4, 1)), "a": arm}, "ssim").effects.verdict.item() == "inconclusive"
 
 
-@pytest.mark.parametrize("mean", [0, 0.08])
-def test_the_estimated_seeds_settle_about_four_studies_in_five(mean):
-    results = results_of({"control": np.zeros((3, 1)), "a": mean + np.array([[-0.1], [0], [0.1]])})
-    needed, random = int(results.effects.seeds_needed.item()), np.random.default_rng(0)
-    found = [stats.verdicts([stats.estimate(random.normal(mean, 0.1, needed))], MARGIN, True)[0][0] for _ in range(600)]
-    assert 0.75 < 1 - found.count("inconclusive") / 600 < 0.9
-    assert f"about {needed} seeds" in " ".join(wording.evidence(results))
+@pytest.mark.parametrize(("mean", "spread"), [(0, 0.1), (0.03, 0.04), (0.045, 0.03), (0.08, 0.1)])
+def test_the_estimated_seeds_settle_about_four_studies_in_five(mean, spread):
+    seen, random = mean + spread * np.array([-1, 0, 1]), np.random.default_rng(0)
+    needed = int(results_of({"control": np.zeros((3, 1)), "a": seen[:, None]}).effects.seeds_needed.item())
+
+    def settled(seeds):
+        studies = (stats.estimate([*seen, *random.normal(mean, spread, seeds - 3)]) for _ in range(800))
+        return np.mean([stats.verdicts([each], MARGIN, True, look=2)[0].word != "inconclusive" for each in studies])
+
+    assert settled(needed - 2) - 0.03 < 0.8 < settled(needed) + 0.03
+
+
+@pytest.mark.parametrize(("truth", "spread"), [(0, 0.03), (0, 0.1), (MARGIN, 0.03)])
+def test_a_user_who_keeps_following_the_advice_is_rarely_misled(truth, spread, monkeypatch):
+    monkeypatch.setattr(stats, "MOST_SEEDS", 60)  # Nobody trains more, and the estimate is then quicker.
+    random, studies, wrong_at_look = np.random.default_rng(2), 1500, np.zeros(5)
+    for _ in range(studies):
+        differences, seeds = random.normal(truth, spread, 60), 3
+        for look in range(1, 5):
+            effect = stats.estimate(differences[: int(seeds)])
+            (verdict,) = stats.verdicts([effect], MARGIN, True, look)
+            wrong_at_look[look] += is_false(verdict.word, truth)
+            if verdict.word != "inconclusive":
+                break
+            seeds = stats.seeds_for_next_look(effect, verdict, MARGIN, look)
+            if math.isinf(seeds):
+                break
+    # The first look is wrong in at most 5% of studies, as the test above shows.
+    assert wrong_at_look[2:].sum() / studies < 0.01 and wrong_at_look.sum() / studies < 0.06
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_interval_and_the_p_value_say_what_the_verdict_says(seed):
+    random = np.random.default_rng(seed)
+    arms = {f"{n}": random.normal(random.choice([0, 0.03, 0.1, 1]), 0.015, (4, 1)) for n in range(1 + seed % 5)}
+    results = results_of({"control": np.zeros((4, 1))} | arms, look=1 + seed // 5)
+    for row in results.effects.itertuples():
+        assert (row.verdict_p_value < 0.05) == (row.verdict != "inconclusive")
+        if row.verdict == "equivalent":
+            assert -MARGIN < row.verdict_low < row.verdict_high < MARGIN
+        else:
+            assert (row.verdict_low > 0) == (row.verdict == "better")
+
+
+def test_the_card_of_an_equivalence_shows_its_own_interval_and_the_pictures():
+    arm = np.array([[-0.035], [-0.01], [0.005]]) + np.array([-0.02, 0, 0.02])
+    results = results_of({"control": np.zeros((3, 3)), "a": arm})
+    low, high = scipy.stats.ttest_1samp(arm.mean(1), 0).confidence_interval(0.9)
+    text = " ".join(card.evidence(results))
+    assert results.effects.difference_low.item() < -MARGIN and "is equivalent" in card.headline(results)[1]
+    assert f"{low:+.3f} to {high:+.3f} (90%)" in text and "these 3 pictures, of which 2 agree" in text
 
 
 def test_verdicts_use_adjusted_p_values_and_the_metrics_direction():
@@ -131,7 +178,7 @@ def test_verdicts_use_adjusted_p_values_and_the_metrics_direction():
 def test_one_seed_claims_nothing():
     results = results_of({"control": np.zeros((1, 9)), "a": np.ones((1, 9))})
     assert list(results.effects.verdict) == ["inconclusive"]
-    assert "training variation is unmeasured" in " ".join(wording.evidence(results))
+    assert "training variation is unmeasured" in " ".join(card.evidence(results))
 
 
 def test_a_diverged_seed_is_not_dropped():

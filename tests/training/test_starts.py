@@ -55,7 +55,7 @@ def test_the_starts_training_pictures_are_never_tested_on(tiny, origin):
 
 @pytest.mark.parametrize(
     ("changes", "message"),
-    [({"scale": 2}, "enlarges x4"), ({"model": "edsr"}, "network comes from"), ({"features": 8}, "do not fit")],
+    [({"model": "edsr"}, "network comes from"), ({"features": 8}, "do not fit")],
 )
 def test_the_architecture_is_the_starts(tiny, changes, message):
     with pytest.raises(SettingsError, match=message):

@@ -1,14 +1,15 @@
 """The verdict, and the tables and plots of scores behind it."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
 from markupsafe import Markup
 
 from srcaps_lib.experiments.designs import BICUBIC
-from srcaps_lib.experiments.results import Results, trend_of
+from srcaps_lib.experiments.results import Results, in_order, trend_of
 from srcaps_lib.metrics import ORIENTATION_METRICS, Metric
-from srcaps_lib.report import figures, wording
+from srcaps_lib.report import card, figures, wording
 from srcaps_lib.report.html import Section, blocks, join, plots, section
 from srcaps_lib.report.privacy import public_text
 
@@ -26,14 +27,23 @@ _PROTOCOL_NAMES = {"y": "Y protocol: luminance, border cut", "rgb": "RGB protoco
 
 def verdict(conditions: list[Results]) -> Section:
     last = conditions[-1]
-    (kind, headline), evidence = wording.headline(last), wording.evidence(last)
+    (kind, headline), evidence = card.headline(last), card.evidence(last)
     if len(conditions) > 1:
-        trends = wording.trends(conditions)
+        trends = card.trends(conditions)
         evidence[1:1] = [text for arm, text in trends.items() if len(trends) <= 3 or trend_of(arm, conditions) in _NEWS]
-    notes = [note for results in conditions for note in (*wording.failures(results), *results.notes)]
-    notes = list(dict.fromkeys(map(public_text, notes)))
+    notes = list(dict.fromkeys(map(public_text, _notes(conditions))))
     text = "\n".join([headline, *evidence, *notes])
     return section("Verdict", blocks.card(kind, headline, evidence), blocks.notes(notes), text=text)
+
+
+def _notes(conditions: list[Results]) -> Iterator[str]:
+    """Each names its condition, unless it holds under all."""
+    for results in conditions:
+        yield from card.failures(results)
+        causes = [] if results is conditions[-1] else card.causes(results)  # The last one's are on the card.
+        for note in (*causes, *results.notes):
+            holds_under_all = all(note in each.notes for each in conditions)
+            yield note if holds_under_all else f"Under {results.condition}: {note}"
 
 
 def _table(table: pd.DataFrame) -> Markup:
@@ -46,13 +56,13 @@ def _primary_table(results: Results, ranked: bool) -> Markup:
     text = f"{wording.measure_name(results)}, from final weights."
     if results.condition:
         text += f" This is the last condition, {results.condition}, as are all parts that name no other."
-    if "95% interval" in table:
+    if "Interval" in table:
         text += (
             " ± is a 95% t interval over seeds. Differences are paired by seed, which often narrows their intervals."
-            " Intervals are per comparison; verdicts use p-values that are adjusted for the number of arms."
+            " Each interval and p-value is the one that its verdict rests on, and allows for the number of arms."
         )
         if results.margin:
-            text += f" Equivalent means that the difference is shown to be under {wording.margin(results)}."
+            text += f" Equivalent means that the interval lies within ±{wording.margin(results)}, and its p says so."
     if (results.effects.pairs == 1).any():
         text += " A difference without an interval rests on one run, so training variation is unmeasured."
     return join(_table(table), blocks.caption(text), _published(results))
@@ -83,7 +93,7 @@ def _by_control(results: Results) -> dict[str, list[str]]:
 def effects(results: Results) -> Section | None:
     """One plot for each control, since differences from different ones cannot be compared."""
     charts = [figures.forest(results, arms, wording.measure_name(results)) for arms in _by_control(results).values()]
-    text = "Each dot is one seed's difference. The diamond is their mean, and the bar its 95% interval."
+    text = "Each dot is one seed's difference. The diamond is their mean, and the bar its verdict's interval."
     if results.margin:
         text += " The shaded band is the margin of equivalence."
     return section("Effects", plots(charts, "single"), blocks.caption(text)) if charts else None
@@ -94,17 +104,17 @@ def conditions(conditions: list[Results]) -> Section | None:
     if len(conditions) == 1 or not last.controls:
         return None
     charts = [
-        figures.effect_by_condition(conditions, arms[first : first + size])
+        figures.effect_by_condition(in_order(conditions), arms[first : first + size])
         for arms in _by_control(last).values()
         for first in range(0, len(arms), size)
     ]
     return section(
         "Across conditions",
         plots(charts, "plots" if len(charts) > 1 else "single"),
-        blocks.items(list(wording.trends(conditions).values())),
-        _table(wording.primary_table(*conditions)),
+        blocks.items(list(card.trends(conditions).values())),
+        _table(wording.primary_table(*in_order(conditions))),
         blocks.caption(
-            "Bars are 95% intervals, not adjusted. Only the last condition has verdicts. The sentences use stricter "
+            f"Bars are 95% intervals, not adjusted. Only {last.condition} has verdicts. The sentences use stricter "
             "tests, which allow for every arm and condition."
         ),
     )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from srcaps_lib.config.presets import from_preset
 from srcaps_lib.experiments.results import Results
-from srcaps_lib.report import wording
+from srcaps_lib.report import card
 from srcaps_lib.report.html import Section, blocks, section
 
 _PAPER_PARAMETERS = 15_109_507
@@ -48,7 +48,7 @@ def _of_budget(conditions: list[Results]) -> Iterator[str]:
         yield "These runs are pooled after the fact, so take the verdicts as leads for a planned ablation."
     elif len(last.jobs) > 1:
         remedy = "" if last.tunings else " An idea may want another rate: -p tune learning_rate finds each arm's own."
-        yield f"The arms were compared {wording.fairness(last)}.{remedy}"
+        yield f"The arms were compared {card.fairness(last)}.{remedy}"
         if len(conditions) == 1:
             yield "An effect can fade or grow with training: -p across steps=... repeats this at several budgets."
     seeds = max(map(len, last.runs.values()))

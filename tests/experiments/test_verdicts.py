@@ -1,0 +1,76 @@
+"""A verdict is given only where it means what it says."""
+
+import pytest
+
+from srcaps_lib import ablate, analyse, train
+from srcaps_lib.experiments.designs import studies_of
+from srcaps_lib.losses import LOSSES
+from tests.helpers import request_of
+
+
+def verdicts(report):
+    return report.groups[-1].primary_rows.set_index("arm").verdict.to_dict()
+
+
+def test_an_arm_below_bicubic_did_not_train(brief):
+    report = ablate(**brief, learning_rate="1e-4,0.2", loss="l2")
+    assert verdicts(report)["learning_rate=0.2"] == "did not train"
+    assert verdicts(report)["l2"] in ("better", "worse", "equivalent", "inconclusive")
+    assert "learning_rate=0.2 did not train: it ended" in report.finding and "dB below bicubic" in report.finding
+    assert "needs a lower rate: try learning_rate 0.04" in str(report)
+    assert "did not train" in verdicts(analyse(runs="all")).values()
+
+
+@pytest.mark.parametrize(
+    ("changes", "ending", "cause"),
+    [
+        ({"learning_rate": 0.2}, "below bicubic", "the rate is probably too high"),
+        ({"start": "random", "learning_rate": 5e-3}, "below bicubic", "has not caught up"),
+        ({"control_loss": "1e39*l1"}, "diverged", "gives no finite number"),
+    ],
+)
+def test_a_control_that_did_not_train_is_the_headline(brief, changes, ending, cause):
+    report = ablate(**brief | {"loss": "l2"} | changes)
+    assert "did not train" in report.finding and "control" in report.finding
+    assert ending in str(report) and cause in str(report) and "would take" not in str(report)
+    assert verdicts(report)["l2"] in ("did not train", "control failed")
+
+
+def test_an_arm_clearly_below_its_start_did_not_train(brief):
+    LOSSES["brighter"] = lambda sr, hr: (sr - hr - 0.1).abs().mean()
+    report = train(
+        **brief | {"test_data": "builtin_smoke"}, start="pretrained", loss="brighter", steps=4, learning_rate=1.5e-4
+    )
+    bicubic, start, tuned = report.groups[0].primary_rows["mean"]
+    assert bicubic < tuned < start - 0.25 and f"ended {start - tuned:.3f} dB below its start" in report.finding
+
+
+def test_a_smoke_run_is_a_trial_at_any_length(brief):
+    page = train(**brief, steps=25).save_report()
+    assert "A trial, whose scores mean nothing." in (page.parents[1] / "index.html").read_text()
+    assert not analyse().groups and analyse(runs="all").groups[0].is_trial
+
+
+def test_adding_seeds_to_an_inconclusive_study_is_a_second_look(brief, monkeypatch):
+    monkeypatch.setattr("srcaps_lib.report.card._LEAST_STEPS", 1)
+    study = brief | {"preset": "quick", "start": "pretrained", "steps": 1, "batch_size": 1, "patch_size": 24}
+    study |= {"loss": "l2", "margin": 1e-9, "metrics": "psnr"}
+    first = ablate(**study, seeds=2)
+    assert "a verdict would take" in str(first) and "The control trains with the loss l1." in str(first)
+    assert "trial" not in first.finding and ablate(**study, seeds=2).groups[0].look == 1
+    second = ablate(**study, seeds=3)
+    row = second.groups[0].effects.iloc[0]
+    assert row.verdict_confidence == 0.995 and row.adjusted_p_value == pytest.approx(min(10 * row.p_value, 1))
+    assert "This is look 2" in str(second) and "-p look 2" in second.save_report().read_text()
+    assert ablate(**study, seeds=2).groups[0].look == 1
+
+
+@pytest.mark.parametrize("across", ["steps=32,8", "size=paper,tiny", "ema=0.9,none"])
+def test_conditions_are_ordered_by_their_values(across):
+    first, second = studies_of("ablation", request_of(across=across))
+    assert first.position > second.position
+
+
+def test_a_note_names_its_condition(brief):
+    lines = str(ablate(**brief, across="steps=2,1", ema=0.9, seeds=1)).splitlines()
+    assert any(line.startswith("Under steps=2: With ema 0.9 and 2 steps, 81%") for line in lines)

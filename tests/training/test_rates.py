@@ -1,0 +1,45 @@
+import pytest
+
+from srcaps_lib.models import MODELS
+from srcaps_lib.optimizers import SCHEDULES
+from srcaps_lib.training.rates import loss_rate_for, rate_for
+from tests.helpers import first_jobs, one_job
+from tests.own_code.networks import Correcting
+
+
+@pytest.fixture
+def unset(tiny):
+    """The smoke preset sets a rate."""
+    return lambda **changes: tiny(**{"preset": "quick", "patch_size": 24, "batch_size": 2} | changes)
+
+
+def rates(request, notebook="ablation"):
+    return [job.recipe.budget.learning_rate for job in first_jobs(request, notebook).values()]
+
+
+def test_the_small_size_keeps_its_rates(unset):
+    assert rates(unset(scale=3, loss="l1"), "baselines") == [5e-3] * 6  # x3 has the most parameters.
+    assert rate_for("Adam", 235_000) == 3e-3 and rate_for("Muon", 15_109_507) == 6e-4
+
+
+def test_a_users_network_gets_a_rate_by_its_size_and_a_switch_does_not_change_it(unset):
+    MODELS["mine"] = Correcting
+    # They have 0.28, 0.35 and 0.92 million parameters.
+    assert rates(unset(model="mine", width=[600, 760, 2000])) == [5e-3, 5e-3, 3e-3]
+    assert rates(unset(model="mine", width=760, loss="l2")) == [4e-3, 4e-3]
+
+
+@pytest.mark.parametrize("schedule", SCHEDULES)
+@pytest.mark.parametrize("steps", [600, 9600, 100_000])
+def test_a_losss_parameters_never_travel_further_than_in_the_paper(schedule, steps):
+    def travel(rate):
+        return rate * sum(SCHEDULES[schedule](step, steps) for step in range(steps))
+
+    assert travel(loss_rate_for(5e-3, steps, schedule)) == pytest.approx(min(travel(5e-3), 4.6875), rel=0.01)
+
+
+def test_the_papers_own_rates_and_a_chosen_one_stay(unset):
+    paper = {"loss": "adaptive", "steps": 100_000, "schedule": "halving", "learning_rate": 1e-4}
+    assert one_job(unset(**paper)).recipe.budget.loss_learning_rate == 1e-4
+    assert one_job(unset(loss="adaptive", steps=9600)).recipe.budget.loss_learning_rate == 9.77e-4
+    assert one_job(unset(**paper, loss_learning_rate=0.03)).recipe.budget.loss_learning_rate == 0.03
