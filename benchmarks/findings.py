@@ -12,7 +12,7 @@ from srcaps_lib import ablate
 from srcaps_lib.base import files, workbook
 from srcaps_lib.config.reading import read_params
 from srcaps_lib.config.reference import PAPER_MODELS
-from srcaps_lib.report.report import summary_with_rates
+from srcaps_lib.report.report import full_summary
 
 MARGIN, DIFFERENCE = 0.05, "PSNR on Set14, less the control's (dB)"
 LONGEST = {
@@ -34,7 +34,7 @@ def measured(study: str, parameters: dict[str, Any]) -> pd.DataFrame:
     report = ablate(**parameters)
     report.raise_for_failures()
     table = pd.concat(
-        summary_with_rates(results).assign(study=study, steps=results.jobs["control"].recipe.budget.steps)
+        full_summary(results).assign(study=study, steps=results.jobs["control"].recipe.budget.steps)
         for results in report.groups
     )
     leading = ["study", "steps", "arm", "learning_rate"]

@@ -7,14 +7,14 @@ import pandas as pd
 from torch import nn
 
 from srcaps_lib.base import workbook
+from srcaps_lib.base.errors import Interrupted
 from srcaps_lib.base.hardware import find_device
 from srcaps_lib.config import read_request
-from srcaps_lib.config.presets import from_preset
 from srcaps_lib.experiments.analysis import read_groups
-from srcaps_lib.experiments.designs import studies_of
-from srcaps_lib.experiments.evaluation import compare_methods
+from srcaps_lib.experiments.designs import conditions_of, studies_of
+from srcaps_lib.experiments.evaluation import compare_under_each
 from srcaps_lib.experiments.forecast import forecast
-from srcaps_lib.experiments.inventory import table_of_runs
+from srcaps_lib.experiments.inventory import chosen_runs, table_of_runs
 from srcaps_lib.experiments.planning import Planner
 from srcaps_lib.experiments.search import plan_search, run_search
 from srcaps_lib.experiments.study import run_studies
@@ -65,7 +65,7 @@ def evaluate(**parameters: Any) -> Report:
         sources = {str(name).strip(): method for name, method in methods.items()}
         parameters["methods"] = sources | {name: module_stand_in(name) for name in modules}
     request = read_request(parameters, "evaluate")
-    return contents.of_evaluation(request, compare_methods(request.settings, modules))
+    return contents.of_evaluation(request, compare_under_each(conditions_of("evaluate", request), modules))
 
 
 def analyse(**parameters: Any) -> Report:
@@ -81,12 +81,15 @@ def enlarge(**parameters: Any) -> Report:
     model = load_as_set(settings.method, settings).to(find_device(settings.device))
     exported = to_onnx(model) if settings.onnx else None
     destination = settings.destination or settings.outputs / "upscaled"
-    enlarged = enlarge_files(
-        model, settings.source, destination, settings.factor, settings.ensemble, settings.precision
-    )
-    return contents.of_enlargement(request, enlarged, describe(model).notes, exported)
+    try:
+        enlarged = enlarge_files(
+            model, settings.source, destination, settings.factor, settings.ensemble, settings.precision
+        )
+    except KeyboardInterrupt:
+        raise Interrupted(f"Interrupted. The photos that were done are in {destination}, each one whole.") from None
+    return contents.of_enlargement(request, enlarged, workbook.resolve(destination), describe(model).notes, exported)
 
 
-def list_runs(output_dir: str | None = None) -> pd.DataFrame:
+def list_runs(output_dir: str | None = None, runs: Any = ()) -> pd.DataFrame:
     """One row for each stored run: what it is, its state, its PSNR on its first test set, and its folder."""
-    return table_of_runs(workbook.resolve(output_dir or from_preset("quick", "output_dir").output_dir))
+    return table_of_runs(chosen_runs(output_dir, runs))

@@ -7,7 +7,7 @@ runs leave it unsaid. `make docs` puts it in docs/settings.md.
 
 from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from srcaps_lib.base.hardware import DTYPES
 from srcaps_lib.config import kinds
@@ -24,6 +24,7 @@ from srcaps_lib.config.kinds import (
     Whole,
     one_of,
 )
+from srcaps_lib.config.reading import as_structure
 from srcaps_lib.config.roles import NOTEBOOKS, SCORERS, STUDIES, TRAINERS, Role, setting
 from srcaps_lib.metrics import METRICS, PROTOCOLS
 from srcaps_lib.models import MODELS, SIZES
@@ -76,8 +77,8 @@ class Design(Group):
     across: Text | None = setting(
         None,
         "A setting and its values, to repeat the whole study under each",
-        notebooks=STUDIES,
-        more="Like `steps=300,1200`. See [studies](studies.md#conditions)",
+        notebooks=(*STUDIES, "evaluate"),
+        more="Like `steps=300,1200`, or `scale=2,3,4` in `evaluate`. See [studies](studies.md#conditions)",
     )
 
 
@@ -291,6 +292,23 @@ class Scores(Group):
     )
 
 
+class Publishing(Group):
+    """Tables and figures for a paper"""
+
+    labels: Annotated[dict[Text, Text], BeforeValidator(as_structure)] = setting(
+        {},
+        "Your own names for arms in the paper's tables and figures, like {control: Baseline}",
+        notebooks=(*SCORERS, "analysis"),
+        more="See [publishing](publishing.md)",
+    )
+    crop: Text | None = setting(
+        None,
+        "The test picture and place to show, like baby.png:120,80,48 for left, top and side in HR pixels",
+        notebooks=(*SCORERS, "analysis"),
+        more="The side is 72 unless given. With a name alone, the place is where bicubic errs most",
+    )
+
+
 class Hardware(Group):
     """Hardware"""
 
@@ -345,15 +363,15 @@ class Evaluation(Group):
         "Shipped models, runs, weights files, folders of images, or bicubic",
         Role.PATH | Role.SHOWN,
         ("evaluate", "explore"),
-        more="The first is the reference. A run is its folder, or that of all its seeds. A mapping names each method. "
-        "See [published weights](upscaling.md#published-networks)",
+        more="The first is the reference. A run is its folder, or that of all its seeds. A mapping names each method, "
+        "and `{scale}` in a path stands for the scale. See [published weights](upscaling.md#published-networks)",
     )
     save_images: bool = setting(
         False,
         "True also saves each method's enlarged test images, under images/ beside the report",
         notebooks=("evaluate",),
     )
-    runs: Names = setting(
+    runs: kinds.RunFilters = setting(
         (),
         "Which runs to analyse. Unless set, all but smoke trials",
         notebooks=("analysis",),
@@ -406,4 +424,17 @@ class Searching(Group):
     objective: Text = setting("ms_ssim", "The validation metric that ranks the trials", Role.SHOWN, ("search",))
 
 
-GROUPS = (Workbook, Networks, Design, Replication, Training, Data, Scores, Hardware, Evaluation, Upscaling, Searching)
+GROUPS = (
+    Workbook,
+    Networks,
+    Design,
+    Replication,
+    Training,
+    Data,
+    Scores,
+    Publishing,
+    Hardware,
+    Evaluation,
+    Upscaling,
+    Searching,
+)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -91,7 +91,7 @@ def _with_one_control(arms: dict[str, Any]) -> dict[str, Any]:
 
 def _methods(value: Any) -> dict[str, Any]:
     """By the names that a report gives them."""
-    if isinstance(value, str) and value.lstrip().startswith("{"):
+    if isinstance(value, str) and value.lstrip().startswith("{") and ":" in value:
         value = as_structure(value)
     if isinstance(value, dict):
         return value
@@ -100,6 +100,15 @@ def _methods(value: Any) -> dict[str, Any]:
         raise SettingsError('A module in methods needs a name, as in methods={"mine": network}.')
     sources = list(dict.fromkeys(sources))
     return dict(zip(workbook.distinct_names(sources), sources, strict=True))
+
+
+def _run_filter(term: str) -> str:
+    """Runs are matched by names, so the folders that lead there are dropped. Reports would show them."""
+    name, is_setting, value = term.partition("=")
+    if is_setting and "/" not in name:
+        return f"{name}={PurePath(value).name}" if "/" in value else term
+    path = PurePath(term)
+    return path.parent.name if path.name.startswith("seed-") else path.name
 
 
 LIST = BeforeValidator(items)
@@ -122,6 +131,7 @@ FolderName = Annotated[Text, AfterValidator(_folder_name)]
 Loss = Annotated[Text, AfterValidator(canonical_loss)]
 Methods = Annotated[dict[Text, Text], BeforeValidator(_methods), Field(min_length=1)]
 Optimizer = Annotated[Text, AfterValidator(canonical_optimizer)]
+RunFilters = Annotated[tuple[Annotated[Text, AfterValidator(_run_filter)], ...], LIST, ONCE_EACH]
 Scale = Annotated[int, BeforeValidator(_scale)]
 Start = Annotated[Text, AfterValidator(_start)]
 Switch = Annotated[str, BeforeValidator(_switch)]

@@ -72,7 +72,7 @@ def read_request(parameters: dict[str, Any], notebook: str | None = None) -> Req
     if notebook:
         typed = _used_by(notebook, typed, parameters)
     if notebook and notebook not in TRAINERS:
-        preset = {name: value for name, value in preset.items() if not _is_only_for_training(name)}
+        preset = {name: value for name, value in preset.items() if _serves(notebook, name)}
     request = _checked_request(preset | typed)
     if notebook and notebook not in STUDIES and request.lists:
         name, values = next(iter(request.lists.items()))
@@ -89,9 +89,10 @@ def _is_unset(name: str, value: Any) -> bool:
     return has_role(name, Role.IDEA) and not items(value)
 
 
-def _is_only_for_training(name: str) -> bool:
-    """A preset serves all notebooks. Elsewhere these would be unknown, or taken to describe a checkpoint."""
-    return name not in FIELDS or has_role(name, Role.IDEA) or has_role(name, Role.MODEL_OPTION)
+def _serves(notebook: str, name: str) -> bool:
+    """Of a preset's line, in a notebook that does not train. A model there would be taken to describe a checkpoint."""
+    is_of_a_study = name in ("model", "across")
+    return name in FIELDS and notebook in DECLARATIONS[name].notebooks and not is_of_a_study
 
 
 def _of_whole_presets(parameters: dict[str, Any]) -> list[tuple[str, Any]]:

@@ -36,6 +36,7 @@ class Settings(
     groups.Training,
     groups.Data,
     groups.Scores,
+    groups.Publishing,
     groups.Hardware,
     groups.Evaluation,
     groups.Upscaling,

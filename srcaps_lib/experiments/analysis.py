@@ -3,22 +3,26 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from fnmatch import fnmatch
+from dataclasses import replace
+from pathlib import Path
 
 import pandas as pd
 
 from srcaps_lib import runs
-from srcaps_lib.base.errors import StorageError, WorkbookError, choose
+from srcaps_lib.base.errors import StorageError, WorkbookError
+from srcaps_lib.base.files import numbered
 from srcaps_lib.config import Request, Role, names_with
-from srcaps_lib.config.keywords import all_keywords
 from srcaps_lib.config.presets import is_trial
-from srcaps_lib.config.reading import parsed
-from srcaps_lib.config.settings import FIELDS
 from srcaps_lib.data.cache import ImageSet, read_index
-from srcaps_lib.experiments.designs import BICUBIC
-from srcaps_lib.experiments.inventory import choices_of, labels, oldest_first
+from srcaps_lib.data.degradation import NONE
+from srcaps_lib.experiments.costs import CostMeter
+from srcaps_lib.experiments.crop_choice import chosen_crop
+from srcaps_lib.experiments.designs import BICUBIC, check_labels
+from srcaps_lib.experiments.inventory import is_chosen, labels, oldest_first
+from srcaps_lib.experiments.journal import Entry, read_journal
+from srcaps_lib.experiments.pairing import pairing_of
 from srcaps_lib.experiments.results import Draw, Results
-from srcaps_lib.models import NO_VARIANT
+from srcaps_lib.models.layers import Bicubic
 from srcaps_lib.runs import TRIAL_SEED, Run, RunConfig
 from srcaps_lib.runs.finding import bicubic_folder
 from srcaps_lib.runs.recipe import WEIGHTS_DRAWN_IN_TURN
@@ -32,17 +36,17 @@ def read_groups(request: Request) -> tuple[list[Results], list[str]]:
     """One Results per budget, training data and test set, largest first; and notes on the runs that are in none."""
     settings = request.settings
     metrics = try_metrics(settings.scored)
-    cached_sets = filter(None, map(read_index, settings.cache_folder.glob("*/*.json")))
-    cached = {scores_fingerprint(images): images for images in (each.scored() for each in cached_sets)}
+    journal, stored = read_journal(settings.outputs), oldest_first(settings.outputs)
+    cached = _cached_tests(settings.cache_folder, journal, stored)
 
     by_budget: dict[str, Scored] = defaultdict(list)
     notes: list[str] = []
     left_out: Counter[str] = Counter()
-    for run in oldest_first(settings.outputs):
+    for run in stored:
         try:
             if run.config.seed == TRIAL_SEED:
                 left_out["tuning trials"] += 1
-            elif not _is_chosen(run, settings.runs):
+            elif not is_chosen(run, settings.runs):
                 left_out["not chosen by runs"] += 1
             elif _is_trial(run.config) and not (settings.runs or is_trial(settings.preset)):
                 left_out["smoke trials, which -p runs all includes"] += 1
@@ -66,7 +70,7 @@ def read_groups(request: Request) -> tuple[list[Results], list[str]]:
         bicubic = read_scores(bicubic_folder(settings.outputs), metrics)
     groups = []
     for members in by_budget.values():
-        of_budget = list(_by_test_set(members, bicubic, cached, request))
+        of_budget = list(_by_test_set(members, bicubic, cached, journal, request))
         groups += of_budget
         used = {_identity(draw.run) for group in of_budget for draw in group.draws if draw.run}
         for run, _ in members:
@@ -75,7 +79,25 @@ def read_groups(request: Request) -> tuple[list[Results], list[str]]:
                     f"{run.name}/scores.csv lacks current {'/'.join(settings.primary)} scores. Its command adds them."
                 )
     groups.sort(key=lambda group: sum(map(len, group.runs.values())), reverse=True)
-    return groups, notes
+    meter = CostMeter()
+    for group in groups:
+        group.meter = meter
+        notes += group.notes
+    if groups:
+        check_labels(settings, groups[0].arms)
+        groups[0].crop = chosen_crop(settings.crop, groups[0].tests)
+    return groups, list(dict.fromkeys(notes))
+
+
+def _cached_tests(folder: Path, journal: list[Entry], stored: list[Run]) -> dict[str, ImageSet]:
+    """By their scores' fingerprints, under each degradation that a study or a run has used."""
+    degradations = {NONE} | {entry.test_degradation for entry in journal}
+    for run in stored:
+        with suppress(StorageError):
+            degradations.add(run.config.recipe.budget.degradation)
+    sets = filter(None, map(read_index, folder.glob("*/*.json")))
+    tests = [images.scored(degradation) for images in sets for degradation in degradations]
+    return {scores_fingerprint(images): images for images in tests}
 
 
 def _is_trial(config: RunConfig) -> bool:
@@ -86,22 +108,6 @@ def _is_trial(config: RunConfig) -> bool:
 def _identity(run: Run) -> tuple[str, int]:
     """A copied folder has the same."""
     return run.folder.parent.name, run.config.seed
-
-
-def _is_chosen(run: Run, terms: tuple[str, ...]) -> bool:
-    """Terms like steps=600 must hold for each setting that they name. Others are patterns for folders' names."""
-    recipe = run.config.recipe
-    choices = choices_of(run.config) | recipe.choices | recipe.model_dump(include=set(names_with(Role.IDEA)))
-    holds: dict[str, bool] = defaultdict(bool)
-    for term in terms:
-        name, is_setting, wanted = term.partition("=")
-        if is_setting:
-            name = choose("setting in runs:", name, [*names_with(Role.COMPARED), *all_keywords(), *choices])
-            holds[name] |= parsed(wanted.lower()) == parsed(str(choices.get(name)).lower())
-        else:
-            pattern = term.rstrip("/").rpartition("/")[2]
-            holds["folder"] |= term == "all" or fnmatch(run.folder.parent.name, pattern)
-    return all(holds.values())
 
 
 def _group_of(config: RunConfig) -> str:
@@ -129,37 +135,6 @@ def _score_again(run: Run, cached: dict[str, ImageSet], metrics: Metrics) -> Non
         raise StorageError(f"{doubt} {error}") from error
 
 
-def _differs_in_its_idea_alone(idea: RunConfig, control: RunConfig) -> bool:
-    def rest(config: RunConfig) -> tuple[object, ...]:
-        recipe = config.recipe
-        shared_keywords = {
-            label: recipe.keywords[label] for label in idea.recipe.keywords.keys() & control.recipe.keywords.keys()
-        }
-        return recipe.model, recipe.options, shared_keywords, recipe.with_budget(loss_learning_rate=None).budget
-
-    unchanged_part = "network" if idea.recipe.variant == NO_VARIANT else "loss"
-    return rest(idea) == rest(control) and idea.has_same_code(control, unchanged_part)
-
-
-def _controls(configs: dict[str, RunConfig], control_loss: str) -> dict[str, str]:
-    """An idea is compared with the same run without it, and the plain networks with the most studied one."""
-    plain = [
-        arm
-        for arm, config in configs.items()
-        if (config.recipe.loss, config.recipe.variant) == (control_loss, NO_VARIANT)
-    ]
-    controls = {}
-    for arm in configs:
-        for control in plain:
-            if arm not in plain and _differs_in_its_idea_alone(configs[arm], configs[control]):
-                controls[arm] = control
-    if not plain:
-        return controls
-    uses, usual_model = Counter(controls.values()), FIELDS["model"].default
-    first, *others = sorted(plain, key=lambda arm: (configs[arm].recipe.model != usual_model, -uses[arm], len(arm)))
-    return controls | dict.fromkeys(others, first)
-
-
 def _has_primary(scores: pd.DataFrame, request: Request) -> bool:
     protocol, metric = request.settings.primary
     return bool(((scores.protocol == protocol) & (scores.metric == metric)).any())
@@ -170,9 +145,11 @@ def _whole(scores: pd.DataFrame, images: int) -> pd.DataFrame:
     return scores[scores.groupby(["protocol", "metric"]).image.transform("nunique") == images]
 
 
-def _budget_in_words(config: RunConfig) -> str:
-    budget = config.recipe.budget
-    words = f"{budget}, trained on {config.train_data}"
+def _budget_in_words(configs: list[RunConfig]) -> str:
+    budget = configs[0].recipe.budget
+    words = f"{budget}, trained on {configs[0].train_data}"
+    if {config.recipe.budget.degradation for config in configs} == {budget.degradation} != {NONE}:
+        words += f" under {budget.degradation}"
     if budget.start_weights:
         words += ", fine-tuned"
     if budget.training_version == WEIGHTS_DRAWN_IN_TURN:
@@ -180,34 +157,51 @@ def _budget_in_words(config: RunConfig) -> str:
     return words
 
 
+def _names_of_sets(scores: pd.DataFrame, cached: dict[str, ImageSet]) -> dict[str, str]:
+    """By fingerprint. Sets that are called alike may have other inputs or other pictures."""
+    names: dict[str, str] = {}
+    for fingerprint, name in scores.groupby("fingerprint", sort=False).dataset.first().items():
+        if fingerprint in cached and cached[fingerprint].degradation != NONE:
+            name += f" under {cached[fingerprint].degradation}"
+        names[fingerprint] = next(free for free in numbered(name) if free not in names.values())
+    return names
+
+
 def _by_test_set(
-    members: Scored, bicubic: pd.DataFrame, cached: dict[str, ImageSet], request: Request
+    members: Scored, bicubic: pd.DataFrame, cached: dict[str, ImageSet], journal: list[Entry], request: Request
 ) -> Iterator[Results]:
     arms = labels([run.config for run, _ in members])
-    for fingerprint, pooled in pd.concat([scores for _, scores in members]).groupby("fingerprint"):
-        name, baseline = pooled.dataset.iloc[0], bicubic[bicubic.fingerprint == fingerprint]
-        images = len({*pooled.image, *baseline.image})
+    pooled = pd.concat([scores for _, scores in members])
+    for fingerprint, name in _names_of_sets(pooled, cached).items():
+        baseline = bicubic[bicubic.fingerprint == fingerprint]
+        images = len({*pooled.image[pooled.fingerprint == fingerprint], *baseline.image})
         trained: dict[tuple[str, int], Draw] = {}  # By arm and seed, since a copied folder is not a second seed.
         for arm, (run, scores) in zip(arms, members, strict=True):
             scores = _whole(scores[scores.fingerprint == fingerprint], images).assign(dataset=name)
             if run.divergence or _has_primary(scores, request):
-                seed = run.config.seed
-                trained.setdefault(
-                    (arm, seed), Draw(arm, seed, scores, run, failure=run.divergence, origin=run.config.origin)
-                )
+                draw = Draw(arm, run.config.seed, scores, run, failure=run.divergence, origin=run.config.origin)
+                trained.setdefault((arm, run.config.seed), draw)
         if all(draw.failure for draw in trained.values()):
             continue
+
         draws = [trained[key] for key in sorted(trained)]
-        configs = {draw.arm: draw.run.config for draw in trained.values() if draw.run}
+        first_runs = {draw.arm: draw.run for draw in trained.values() if draw.run}
+        configs = [run.config for run in first_runs.values()]
+        pairing = pairing_of(first_runs, journal, request.design)
+        draws += [replace(draw, arm=copy) for copy, arm in pairing.copies.items() for draw in draws if draw.arm == arm]
         if len(baseline := _whole(baseline, images)):
-            draws.insert(0, Draw(BICUBIC, None, baseline.assign(dataset=name)))
-        tests = cached.get(str(fingerprint))
+            interpolation = Bicubic(configs[0].recipe.budget.scale)
+            draws.insert(0, Draw(BICUBIC, None, baseline.assign(dataset=name), network=interpolation))
+        tests = cached.get(fingerprint)
         yield Results(
             draws,
-            controls=_controls(configs, request.design.control_loss),
+            controls=pairing.controls,
             primary=(name, *request.settings.primary),
             tests=(tests.subset(tests.entries, name),) if tests else (),
             margin=request.settings.margin,
-            is_trial=all(map(_is_trial, configs.values())),
-            budget=_budget_in_words(members[0][0].config),
+            is_trial=all(map(_is_trial, configs)),
+            look=pairing.look,
+            budget=_budget_in_words(configs),
+            tuned_settings=pairing.tuned_settings,
+            notes=pairing.notes,
         )

@@ -2,13 +2,14 @@
 
 import json
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
 from srcaps_lib.base import workbook
-from srcaps_lib.base.errors import SettingsError, choose
+from srcaps_lib.base.errors import SettingsError, choose, unknown
 from srcaps_lib.config import Request, Role, Settings, has_role, names_with
 from srcaps_lib.config.keywords import all_keywords, keywords_taken
 from srcaps_lib.config.kinds import CONTROL
@@ -46,26 +47,40 @@ class _Arm:
     control: str | None
 
 
-def studies_of(notebook: str, request: Request) -> list[Study]:
+class Condition(NamedTuple):
+    request: Request
+    label: str = ""
+    position: float = 0
+
+
+def conditions_of(notebook: str, request: Request) -> list[Condition]:
     """One for each value of `across`, or just one."""
     across = request.design.across
     if across is None:
-        return [design(notebook, request)]
+        return [Condition(request)]
     typed_name, _, typed_values = across.partition("=")
     name = _setting_for_across(typed_name.strip(), notebook, request)
     values = _values_for_across(name, typed_values)
     if len(values) < 2:
         raise SettingsError(f"across needs a setting and two or more values, like steps=300,1200, not {across!r}.")
-    studies = []
+
+    conditions = []
     for place, value in enumerate(values):
-        condition = request.changed(**{name: value})
-        used = condition.design.control_loss if name == "control_loss" else condition.settings.value_of(name)
-        study = design(notebook, condition, setting_label(name, used))
-        studies.append(replace(study, position=_position(name, used, place)))
-    if len({study.condition for study in studies}) < len(studies):
+        changed = request.changed(**{name: value})
+        used = changed.design.control_loss if name == "control_loss" else changed.settings.value_of(name)
+        conditions.append(Condition(changed, setting_label(name, used), _position(name, used, place)))
+    if len({condition.label for condition in conditions}) < len(conditions):
         raise SettingsError(f"Two values in across {across!r} would read alike.")
+    return conditions
+
+
+def studies_of(notebook: str, request: Request) -> list[Study]:
+    studies = [
+        replace(design(notebook, condition.request), condition=condition.label, position=condition.position)
+        for condition in conditions_of(notebook, request)
+    ]
     if any(study.arms.keys() != studies[0].arms.keys() for study in studies):
-        raise SettingsError(f"The values of {name} in across would give different arms.")
+        raise SettingsError(f"The values in across {request.design.across!r} would give different arms.")
     return studies
 
 
@@ -78,6 +93,8 @@ def _position(name: str, value: Any, place_in_list: int) -> float:
 
 
 def _setting_for_across(typed: str, notebook: str, request: Request) -> str:
+    if notebook == "evaluate":
+        return choose("setting for across:", typed, names_with(Role.SCORED))
     if typed == "loss":
         raise SettingsError("loss makes arms. To repeat a comparison under several, use across control_loss=l1,l2.")
     others = *names_with(Role.SCORED), "control_loss"
@@ -95,7 +112,7 @@ def _values_for_across(name: str, typed: str) -> list[Any]:
     return listed_values(name, typed) if name != "control_loss" and can_be_listed(name) else items(typed)
 
 
-def design(notebook: str, request: Request, condition: str = "") -> Study:
+def design(notebook: str, request: Request) -> Study:
     if notebook == "ablation":
         shared = request.settings.without("loss", "variant").changed(loss=request.design.control_loss)
         arms = _ideas(request, shared)
@@ -118,9 +135,17 @@ def design(notebook: str, request: Request, condition: str = "") -> Study:
     if len(tested := {each.test_degradation or each.degradation for each in settings.values()}) > 1:
         advice = "To score them all on the same inputs, set test_degradation."
         raise SettingsError(f"{incomparable('degradation', sorted(tested))}\n{advice}")
+    if notebook != "search":  # Its arms are known only later.
+        check_labels(shared, names)
     controls = {arm.name: arm.control for arm in arms if arm.control}
     seeds = (shared.seed,) if notebook == "train" else tuple(range(shared.seeds))
-    return Study(request, settings, controls, seeds, condition)
+    return Study(request, settings, controls, seeds)
+
+
+def check_labels(settings: Settings, arms: Collection[str]) -> None:
+    for name in settings.labels:
+        if name not in arms and not name.endswith("(start)"):
+            raise unknown("arm in labels:", name, arms)
 
 
 def _only_arm(settings: Settings) -> _Arm:
@@ -227,14 +252,14 @@ def choose_setting(kind: str, name: str, *others: str, leave_out: tuple[str, ...
 
 def setting_label(name: str, value: Any) -> str:
     """Like "steps=300". A path is named by its end alone, since reports get shared."""
-    return f"{name}={_in_short(name, value)}"
+    return f"{name}={value_in_short(name, value)}"
 
 
-def _in_short(name: str, value: Any) -> str:
+def value_in_short(name: str, value: Any) -> str:
     if value is None:
         return "none"
     if isinstance(value, tuple) and name in FIELDS:
-        return "+".join(_in_short(name, item) for item in value)
+        return "+".join(value_in_short(name, item) for item in value)
     if has_role(name, Role.PATH) or (isinstance(value, str) and PurePath(value).is_absolute()):
         return workbook.short_name(value)
     if isinstance(value, dict):

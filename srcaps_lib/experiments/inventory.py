@@ -2,27 +2,33 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
+from fnmatch import fnmatch
 from pathlib import Path
 from statistics import mode
 from typing import Any
 
 import pandas as pd
 
-from srcaps_lib.base.errors import StorageError
+from srcaps_lib.base.errors import StorageError, choose
 from srcaps_lib.config import Role, names_with
+from srcaps_lib.config.keywords import all_keywords
+from srcaps_lib.config.presets import from_preset
+from srcaps_lib.config.reading import parsed
 from srcaps_lib.experiments.designs import setting_label
 from srcaps_lib.models import MODELS, SIZES, model_options
 from srcaps_lib.runs import TRIAL_SEED, Run, RunConfig
 from srcaps_lib.runs.finding import all_runs
+from srcaps_lib.runs.recipe import Recipe
 from srcaps_lib.runs.scores import read_scores
 from srcaps_lib.training.rates import loss_rate_for
 
 COLUMNS = ["what", "budget", "seed", "state", "psnr", "test_data", "folder"]
 
 
-def choices_of(config: RunConfig) -> dict[str, Any]:
+def choices_of(recipe: Recipe, train_data: str) -> dict[str, Any]:
     """A run's settings as a user would type them: a size, and only the options that differ from it."""
-    recipe, choices = config.recipe, config.recipe.choices | {"train_data": config.train_data}
+    choices = recipe.choices | {"train_data": train_data}
     if recipe.model in MODELS:
         usual = {
             size: [name for name, value in model_options(recipe.model, size).items() if choices.get(name) == value]
@@ -38,7 +44,7 @@ def choices_of(config: RunConfig) -> dict[str, Any]:
 
 def labels(configs: Sequence[RunConfig], unsaid: Sequence[str] = ()) -> list[str]:
     """Each run's model, loss and variant, and the settings in which it differs from most. Seeds get one label."""
-    choices = [choices_of(config) for config in configs]
+    choices = [choices_of(config.recipe, config.train_data) for config in configs]
     names = dict.fromkeys(name for each in choices for name in each if name not in unsaid)
     usual = {name: mode(str(each.get(name)) for each in choices) for name in names}
     versions: dict[tuple[str, ...], list[RunConfig]] = defaultdict(list)
@@ -65,10 +71,43 @@ def oldest_first(outputs: Path) -> list[Run]:
     return sorted(all_runs(outputs), key=lambda run: (run.folder / "config.json").stat().st_mtime_ns)
 
 
-def table_of_runs(outputs: Path) -> pd.DataFrame:
+def is_chosen(run: Run, terms: tuple[str, ...]) -> bool:
+    """Terms like steps=600 must hold for each setting that they name. Others are patterns for folders' names."""
+    recipe = run.config.recipe
+    choices = (
+        choices_of(recipe, run.config.train_data)
+        | recipe.choices
+        | recipe.model_dump(include=set(names_with(Role.IDEA)))
+    )
+    holds: dict[str, bool] = defaultdict(bool)
+    for term in terms:
+        name, is_setting, wanted = term.partition("=")
+        if is_setting:
+            name = choose("setting in runs:", name, [*names_with(Role.COMPARED), *all_keywords(), *choices])
+            holds[name] |= parsed(wanted.lower()) == parsed(str(choices.get(name)).lower())
+        else:
+            holds["folder"] |= term == "all" or fnmatch(run.folder.parent.name, term)
+    return all(holds.values())
+
+
+def chosen_runs(output_dir: str | None, terms: Any) -> list[Run]:
+    """A run whose configuration is damaged is listed only when nothing is asked of it."""
+    settings = from_preset("quick", "output_dir").changed(runs=terms)
+    found = oldest_first(settings.changed(output_dir=output_dir).outputs if output_dir else settings.outputs)
+    if not settings.runs:
+        return found
+    chosen = []
+    for run in found:
+        with suppress(StorageError):
+            if is_chosen(run, settings.runs):
+                chosen.append(run)
+    return chosen
+
+
+def table_of_runs(runs: list[Run]) -> pd.DataFrame:
     rows: dict[Run, dict[str, Any]] = {}
     configs: dict[Run, RunConfig] = {}
-    for run in oldest_first(outputs):
+    for run in runs:
         row = rows[run] = {"folder": str(run.folder)}
         try:
             configs[run] = config = run.config

@@ -16,7 +16,9 @@ from srcaps_lib.base.workbook import short_name
 from srcaps_lib.config import Settings
 from srcaps_lib.config.keywords import entries_in
 from srcaps_lib.config.presets import is_trial
+from srcaps_lib.data.degradation import NONE
 from srcaps_lib.data.splits import Splits, load_splits
+from srcaps_lib.experiments.crop_choice import chosen_crop
 from srcaps_lib.experiments.designs import Study
 from srcaps_lib.metrics import fits, missing_reason
 from srcaps_lib.runs import Run, behaviour
@@ -26,7 +28,7 @@ from srcaps_lib.training.capacity import Capacity
 from srcaps_lib.training.cluster import cluster_precision
 from srcaps_lib.training.job import Job
 from srcaps_lib.training.loggers import check_loggers
-from srcaps_lib.training.rates import FINE_TUNING_RATE, rate_for
+from srcaps_lib.training.rates import fine_tuning_rate, rate_for
 from srcaps_lib.training.recipe_making import OwnCode, architecture_of, make_recipe, parameters_of_plain
 from srcaps_lib.training.rehearsal import Needs, check_precision, needs_of_weights, rehearse
 from srcaps_lib.training.starts import Start, check_keeps_its_start, interpolates, open_start, seeds_in
@@ -83,6 +85,7 @@ class Planner:
         for study in studies:
             self._check_starts_have(study)
         self.network_sizes = [self._parameters(arm) for arm in arms if not arm.learning_rate and self._is_fresh(arm)]
+        self.fine_tuning_rate = fine_tuning_rate(any(arm.degradation != NONE for arm in arms))
         self.starts_at_random = False
         self._settle_start([*arms, *later_arms])
         self.auto_precision = self._choose_precision([arm for arm in arms if arm.precision == "auto"])
@@ -150,6 +153,7 @@ class Planner:
                 raise SettingsError(
                     f"primary_metric {metric} fits no image of {images.name}: {missing_reason(metric)}."
                 )
+            chosen_crop(arm.crop, data.tests)  # Raises now, and not after the training.
             return data
 
         return self._once(("data", *_data_arguments(arm).values()), load)
@@ -236,7 +240,7 @@ class Planner:
         if arm.learning_rate:
             return arm.learning_rate
         if not self._is_fresh(arm):
-            return FINE_TUNING_RATE
+            return self.fine_tuning_rate
         own = self._parameters(arm)
         alike = [size for size in self.network_sizes if max(size, own) <= _ALIKE_IN_SIZE * min(size, own)]
         return rate_for(arm.optimizer, alike[0] if alike else own)

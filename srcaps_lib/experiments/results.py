@@ -1,14 +1,19 @@
 """What a study found under one condition: every score, and the paired estimates that follow from them."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import pandas as pd
+from torch import nn
 
+from srcaps_lib.base.errors import WorkbookError
 from srcaps_lib.data.cache import ImageSet
 from srcaps_lib.data.names import some
 from srcaps_lib.experiments import stats
+from srcaps_lib.experiments.costs import Cost, CostMeter, shape_of
+from srcaps_lib.experiments.crop_choice import Crop
 from srcaps_lib.experiments.designs import BICUBIC
 from srcaps_lib.experiments.shortfalls import Shortfall, gap_to_reference, likely_cause
 from srcaps_lib.experiments.tuning import Tuning
@@ -16,7 +21,7 @@ from srcaps_lib.metrics import METRICS, Metric, missing_reason
 from srcaps_lib.runs import Run
 from srcaps_lib.runs.scores import no_scores
 from srcaps_lib.training.job import Job
-from srcaps_lib.upscale.scoring import Method
+from srcaps_lib.upscale.scoring import Method, network_method
 
 SCORE_COLUMNS = ["arm", "seed", "dataset", "image", "protocol", "metric", "value"]
 _VERDICT_NUMBERS = (
@@ -41,9 +46,10 @@ class Draw:
     seed: int | None  # Bicubic, a lone network and a folder of images have none.
     scores: pd.DataFrame = field(default_factory=no_scores)
     run: Run | None = None
-    method: Method | None = None  # For pictures.
+    network: nn.Module | None = None  # For pictures and costs. One of an arm's draws is enough.
     failure: str | None = None  # Why it has no scores.
     origin: str | None = None  # The one trained network that all seeds of its arm go back to, if there is one.
+    read_output: Method | None = None  # Of a folder of images.
 
 
 @dataclass(eq=False)
@@ -64,7 +70,10 @@ class Results:
     budget: str = ""
     jobs: dict[str, Job] = field(default_factory=dict)  # Each arm's recipe and data.
     tunings: dict[str, Tuning] = field(default_factory=dict)
+    tuned_settings: set[str] = field(default_factory=set)
     reused: set[Run] = field(default_factory=set)
+    crop: Crop | None = None
+    meter: CostMeter = field(default_factory=CostMeter)
     notes: list[str] = field(default_factory=list)
     metrics: dict[str, Metric] = field(init=False)  # As they were registered at the time.
 
@@ -90,14 +99,34 @@ class Results:
                 runs.setdefault(draw.arm, []).append(draw.run)
         return runs
 
+    def network_of(self, arm: str) -> nn.Module | None:
+        """That of its first seed. The analysis opens one only when it is needed, and its code may not be at hand."""
+        for draw in self.draws:
+            if draw.arm == arm and draw.network is not None:
+                return draw.network
+        for run in self.runs.get(arm, []):
+            with suppress(WorkbookError):
+                network = run.load_model()
+                return None if run.has_edited_network else network.to(self.meter.device)
+        return None
+
     @cached_property
     def methods(self) -> dict[str, Method]:
-        """Each arm's first."""
-        methods: dict[str, Method] = {}
-        for draw in self.draws:
-            if draw.method:
-                methods.setdefault(draw.arm, draw.method)
-        return methods
+        methods = {draw.arm: draw.read_output for draw in self.draws if draw.read_output}
+        for arm in self.arms:
+            if (network := self.network_of(arm)) is not None:
+                methods[arm] = network_method(network)
+        return {arm: methods[arm] for arm in self.arms if arm in methods}
+
+    @cached_property
+    def costs(self) -> pd.DataFrame:
+        """By arm: parameters, multiply_adds and milliseconds."""
+        costs: list[Cost] = []
+        for arm in self.arms:
+            finished = [run for run in self.runs.get(arm, []) if run.is_done]
+            key = shape_of(finished[0].config.recipe) if finished else self.network_of(arm)
+            costs.append(self.meter.cost_of(key, partial(self.network_of, arm)))
+        return pd.DataFrame(costs, index=self.arms)
 
     @cached_property
     def failures(self) -> list[Draw]:
@@ -209,7 +238,7 @@ class Results:
         cells: dict[str, dict[str, object]] = {
             arm: {"verdict": obstacle} for arm in self.arms if (obstacle := self.obstacle(arm))
         }
-        effects = {arm: self.effect(arm) for arm in self.arms if arm in self.controls and arm not in cells}
+        effects = {arm: self.effect(arm) for arm in self.arms if self._is_judged(arm) and arm not in cells}
         verdicts = stats.verdicts(list(effects.values()), self.margin, self.metric.higher_is_better, self.look)
         for (arm, effect), verdict in zip(effects.items(), verdicts, strict=True):
             radius = effect.radius(1 - verdict.confidence)
@@ -225,6 +254,13 @@ class Results:
             if verdict.word == "inconclusive":
                 cells[arm]["seeds_needed"] = stats.seeds_for_next_look(effect, verdict, self.margin, self.look)
         return cells
+
+    def _is_judged(self, arm: str) -> bool:
+        """A lone network or a folder of images is only ranked."""
+        if arm not in self.controls:
+            return False
+        seedless = {draw.arm for draw in self.draws if draw.seed is None}
+        return len(self.differences(arm)) > 1 or not seedless & {arm, self.controls[arm]}
 
     def _summarise(self, arm: str, measure: Measure) -> dict[str, object]:
         means, effect = self.image_scores(arm, measure).mean(), self.effect(arm, measure)

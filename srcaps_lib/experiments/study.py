@@ -4,13 +4,17 @@ from collections.abc import Callable
 from functools import partial
 from itertools import count
 
+import torch
+
 from srcaps_lib import runs
 from srcaps_lib.base.files import digest, numbered
 from srcaps_lib.config import Settings
 from srcaps_lib.data.cache import ImageSet
 from srcaps_lib.experiments.caveats import caveats
+from srcaps_lib.experiments.costs import CostMeter
+from srcaps_lib.experiments.crop_choice import chosen_crop
 from srcaps_lib.experiments.designs import BICUBIC, Study, setting_label
-from srcaps_lib.experiments.looks import record_look, which_look
+from srcaps_lib.experiments.journal import entry_of, record, which_look
 from srcaps_lib.experiments.planning import Planner
 from srcaps_lib.experiments.results import Draw, Results
 from srcaps_lib.experiments.tuning import Tuning, next_trials, tunings_of
@@ -21,7 +25,7 @@ from srcaps_lib.training.completion import Outcome
 from srcaps_lib.training.job import Job
 from srcaps_lib.training.starts import as_it_started
 from srcaps_lib.training.workers import open_workers
-from srcaps_lib.upscale.scoring import network_method, stored_scores
+from srcaps_lib.upscale.scoring import stored_scores
 
 Tunings = dict[str, Tuning]
 Finished = dict[str, tuple[Job, Outcome]]  # By label.
@@ -59,8 +63,10 @@ def run_studies(studies: list[Study], planner: Planner) -> list[Results]:
     for results in conditions[:-1]:
         results.has_verdicts = False
     last, seeds = conditions[-1], len(studies[-1].seeds)
-    last.look = planner.settings.look or which_look(last, seeds)
-    record_look(last, seeds)
+    last.look = planner.settings.look or which_look(planner.outputs, last, seeds)
+    for results in conditions:
+        results.meter = last.meter
+        record(planner.outputs, entry_of(results, seeds))
     return conditions
 
 
@@ -119,7 +125,7 @@ def _bicubic(settings: Settings, tests: tuple[ImageSet, ...], metrics: Metrics) 
     folder = bicubic_folder(settings.outputs)
     with runs.locked(folder):
         scores = stored_scores(folder, partial(Bicubic, settings.scale), tests, metrics)
-    return Draw(BICUBIC, None, scores, method=network_method(Bicubic(settings.scale)))
+    return Draw(BICUBIC, None, scores, network=Bicubic(settings.scale))
 
 
 def _names_of_starts(jobs: dict[str, Job]) -> dict[str, str]:
@@ -144,8 +150,8 @@ def _draws_of_start(name: str, jobs: list[Job], planner: Planner) -> list[Draw]:
         with runs.locked(folder):
             scores = stored_scores(folder, lambda: network, job.data.tests, planner.metrics)  # noqa: B023
         if not start.first_of_seeds:
-            return [Draw(name, None, scores, method=network_method(network))]
-        draws.append(Draw(name, job.seed, scores, method=network_method(network)))
+            return [Draw(name, None, scores, network=network)]
+        draws.append(Draw(name, job.seed, scores, network=network))
     return draws
 
 
@@ -156,11 +162,11 @@ def _draws_of(arm: str, study: Study, planner: Planner, finished: Finished) -> l
         if isinstance(outcome, str):
             has_curves = job.run.divergence and job.run.is_started
             draws.append(Draw(arm, seed, run=job.run if has_curves else None, failure=outcome))
-        elif any(draw.method for draw in draws):
+        elif any(draw.network for draw in draws):
             draws.append(Draw(arm, seed, outcome, job.run, origin=job.run.config.origin))
         else:  # Loaded now, so that pictures show this code although it is edited later.
-            method = network_method(job.run.load_model().to(planner.device or "cpu"))
-            draws.append(Draw(arm, seed, outcome, job.run, method, origin=job.run.config.origin))
+            network = job.run.load_model().to(planner.device or "cpu")
+            draws.append(Draw(arm, seed, outcome, job.run, network, origin=job.run.config.origin))
     return draws
 
 
@@ -209,6 +215,9 @@ def _results(study: Study, tunings: Tunings, planner: Planner, finished: Finishe
         budget=_budget_in_words(first),
         jobs=jobs,
         tunings=tunings,
+        tuned_settings={tuning.name for tuning in tunings.values()},
+        crop=chosen_crop(settings.crop, tests),
+        meter=CostMeter(planner.device or torch.device("cpu")),
         reused=reused,
     )
     results.notes = [*planner.notes, *caveats(results)]

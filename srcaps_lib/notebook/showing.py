@@ -14,7 +14,7 @@ from srcaps_lib.config.roles import NOTEBOOKS
 from srcaps_lib.data.sources import built_in_photo
 from srcaps_lib.images import read_image
 from srcaps_lib.images.crops import heat
-from srcaps_lib.report.html import Section, blocks, image_source, section, styled
+from srcaps_lib.report.html import Section, blocks, colour_key, image_source, section, styled
 
 
 def all_settings(notebook: str) -> Section:
@@ -41,7 +41,8 @@ def pictures(images: dict[str, Tensor], title: str = "Pictures") -> Section:
         image = image.squeeze()
         heading, _, detail = name.partition("\n")
         tiles.append((image_source(image if image.ndim == 3 else heat(image)), heading, detail))
-    return Section(title, blocks.gallery(tiles))
+    has_maps = any(image.squeeze().ndim == 2 for image in images.values())
+    return section(title, blocks.gallery(tiles), colour_key("0", "each map's highest") if has_maps else "")
 
 
 def announce(label: str, path: Path) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from srcaps_lib.config.kinds import CONTROL
-from srcaps_lib.experiments.designs import BICUBIC, setting_label
+from srcaps_lib.experiments.designs import setting_label
 from srcaps_lib.experiments.results import Results, in_order, trend_of
 from srcaps_lib.experiments.stats import MOST_SEEDS
 from srcaps_lib.report.wording import amount, difference_interval, judges, margin, measure_name, p_value
@@ -92,11 +92,15 @@ def _ending(results: Results, arm: str) -> str:
     return f"ended {amount(shortfall.gap, results.metric, signed=False)} {side} {shortfall.reference}"
 
 
+def _score(results: Results, value: float) -> str:
+    return f"{amount(value, results.metric, signed=False)} {results.metric.label} ({results.primary[1].upper()})"
+
+
 def _answer(results: Results) -> tuple[str, str]:
     effects, metric = results.effects, results.metric
     if effects.empty:
         row = results.primary_rows.iloc[-1]
-        return "", f"{row.arm} scores {amount(row['mean'], metric, signed=False)}"
+        return "", f"{row.arm} scores {_score(results, row['mean'])}"
     if len(effects) > 1 and judges(results):
         counts = effects.verdict.value_counts()
         return "", f"Of {len(effects)} comparisons: " + ", ".join(f"{counts[k]} {k}" for k in _VERDICTS if k in counts)
@@ -106,9 +110,8 @@ def _answer(results: Results) -> tuple[str, str]:
     if math.isnan(row.difference):
         return "inconclusive", f"Inconclusive: {row.arm} cannot be compared with {control}"
     if row.pairs == 1:
-        level = f"{row.arm} scores {amount(row.mean, metric, signed=False)}, {change} against {control}"
-        is_only_measured = row.control in (BICUBIC, results.starts.get(row.arm)) or not results.runs
-        return "", level if is_only_measured else f"Inconclusive: {level}"
+        level = f"{row.arm} scores {_score(results, row.mean)}, {change} against {control}"
+        return "", f"Inconclusive: {level}" if row.verdict and row.control != results.starts.get(row.arm) else level
     if row.difference_low == row.difference_high == 0:
         return row.verdict, f"No difference: {row.arm} scores exactly as {control} does"
     if row.verdict == "equivalent":

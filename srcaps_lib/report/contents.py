@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -14,6 +15,7 @@ from srcaps_lib.experiments.results import Results
 from srcaps_lib.experiments.search import Trials
 from srcaps_lib.images import encode
 from srcaps_lib.report import card
+from srcaps_lib.report.paper.publication import Publication
 from srcaps_lib.report.report import Attachments, Report, View
 from srcaps_lib.report.views import (
     answers,
@@ -37,6 +39,10 @@ def _views(subject: Any, *functions: Callable[[Any], Any]) -> dict[str, View]:
     return {function.__name__: partial(function, subject) for function in functions}
 
 
+def _for_a_paper(paper: Publication) -> dict[str, View]:
+    return {view.__name__: view for view in (paper.ablation_table, paper.score_against_value, paper.comparison_table)}
+
+
 def _as_it_ran(request: Request, jobs: list[Job], look: int) -> Request:
     """With what the planner settled, in place of what was left open or could not be done."""
     if look > 1:
@@ -58,10 +64,16 @@ def of_study(notebook: str, request: Request, conditions: list[Results], title: 
         views |= _views(last, answers.effects) | _views(conditions, answers.conditions)
     views |= _views(conditions, trials.tuning)
     answer = list(views)
+    paper = Publication(conditions, last, request.settings.labels)
+    views |= _for_a_paper(paper)
     if notebook == "baselines":
         views |= _views(last, costs.costs, costs.quality_against_cost)
     views |= _views(last, learning.learning_curves, learning.adaptive_parameters, *_PICTURES, *_OTHER_SCORES)
-    views |= _views(conditions, limits.limits) | _views(last, costs.design, mechanisms.mechanisms)
+    views |= (
+        {"methods": paper.methods}
+        | _views(conditions, limits.limits)
+        | _views(last, costs.design, mechanisms.mechanisms)
+    )
 
     jobs = [job for results in conditions for job in results.jobs.values()]
     titles = {"train": f"Training {last.arms[-1]}", "baselines": "The models under one budget"}
@@ -75,6 +87,7 @@ def of_study(notebook: str, request: Request, conditions: list[Results], title: 
         answer,
         conditions,
         identity=[name for job in jobs for name in (job.recipe_folder.name, *(t.fingerprint for t in job.data.tests))],
+        paper_files=paper.files,
         failure=TrainingError("Some runs failed; the others are saved." + "".join(failures)) if failures else None,
     )
 
@@ -87,36 +100,43 @@ def of_dry_run(notebook: str, request: Request, forecast: Forecast) -> Report:
 def of_search(request: Request, tried: Trials, confirmed: list[Results]) -> Report:
     report = of_study("search", request, confirmed, "Hyperparameter search")
     answer = {name: report.views[name] for name in report.answer}
-    background = {name: report.views[name] for name in ("limits", "design")}
+    background = {name: report.views[name] for name in ("methods", "limits", "design")}
     report.views = answer | _views(tried, trials.trial_curves, trials.setting_effects) | background
     report.attachments = lambda: [("winner.yaml", tried.winner_file())]
     return report
 
 
-def of_evaluation(request: Request, results: Results) -> Report:
-    def images() -> Attachments:
-        """Named so that each method's folder works as a method."""
-        taken: set[str] = set()
+def of_evaluation(request: Request, conditions: list[Results]) -> Report:
+    last = conditions[-1]
+    paper = Publication(conditions, last, request.settings.labels)
+    views: dict[str, View] = {"verdict": partial(answers.rankings, conditions)}
+    views |= {"comparison_table": paper.comparison_table}
+    views |= _views(last, answers.score_table, costs.quality_against_cost, *_OTHER_SCORES, *_PICTURES)
+    return Report(
+        "evaluate",
+        "Scores of existing methods",
+        card.headline(last)[1],
+        request,
+        views | {"methods": paper.methods} | _views(conditions, limits.limits),
+        list(views)[:3],
+        conditions,
+        identity=[test.fingerprint for results in conditions for test in results.tests],
+        attachments=partial(_enlarged_images, conditions) if request.settings.save_images else tuple,
+        paper_files=paper.files,
+    )
+
+
+def _enlarged_images(conditions: list[Results]) -> Attachments:
+    """Named so that each method's folder works as a method."""
+    taken: set[str] = set()
+    for results in conditions:
         for arm, method in results.methods.items():
-            folder = next(name for name in numbered(slug(arm)) if name not in taken)
+            folder = next(name for name in numbered(slug(f"{arm} {results.condition}")) if name not in taken)
             taken.add(folder)
             for test in results.tests:
                 for entry in test.entries:
                     stem = entry.name.rpartition(".")[0]
                     yield f"images/{folder}/{test.name}/{stem}.png", encode(method(test, entry))
-
-    views = _views([results], answers.verdict) | _views(results, answers.score_table, *_OTHER_SCORES, *_PICTURES)
-    return Report(
-        "evaluate",
-        "Scores of existing methods",
-        card.headline(results)[1],
-        request,
-        views | _views([results], limits.limits),
-        list(views)[:2],
-        [results],
-        identity=[test.fingerprint for test in results.tests],
-        attachments=images if request.settings.save_images else tuple,
-    )
 
 
 def of_analysis(request: Request, groups: list[Results], notes: list[str]) -> Report:
@@ -126,12 +146,28 @@ def of_analysis(request: Request, groups: list[Results], notes: list[str]) -> Re
         *(surveys.best_and_worst, surveys.metric_agreement),
     ):
         views[view.__name__] = partial(surveys.each_group, groups, view)
+    report = Report(
+        "analysis", "Analysis of stored runs", surveys.count(groups), request, views, list(views)[:3], groups
+    )
+    if groups:
+        # The largest group, with the other test sets that its runs were scored on.
+        first_runs = {draw.run for draw in groups[0].draws} - {None}
+        of_these_runs = [group for group in groups if first_runs & {draw.run for draw in group.draws}]
+        paper = Publication(of_these_runs, groups[0], request.settings.labels)
+        views |= _for_a_paper(paper) | {"methods": paper.methods}
+        report.paper_files = paper.files
+    else:
+        views |= dict.fromkeys(("ablation_table", "score_against_value", "comparison_table", "methods"), lambda: None)
     views["limits"] = partial(surveys.each_group, groups, lambda results: limits.limits([results]))
-    return Report("analysis", "Analysis of stored runs", surveys.count(groups), request, views, list(views)[:3], groups)
+    return report
 
 
-def of_enlargement(request: Request, files: list[Enlargement], notes: Sequence[str], onnx: bytes | None) -> Report:
-    views: dict[str, View] = {"enlarged_files": partial(enlargements.enlarged_files, files, notes)}
+def of_enlargement(
+    request: Request, files: list[Enlargement], destination: Path, notes: Sequence[str], onnx: bytes | None
+) -> Report:
+    if destination.is_file():  # It named the one result.
+        destination = destination.parent
+    views: dict[str, View] = {"enlarged_files": partial(enlargements.enlarged_files, files, destination, notes)}
     failures = "".join(f"\n- {file.name}: {file.note}" for file in files if not (file.output or file.is_skipped))
     return Report(
         "upscale",
@@ -141,6 +177,7 @@ def of_enlargement(request: Request, files: list[Enlargement], notes: Sequence[s
         views | _views(files, enlargements.before_and_after),
         ["enlarged_files", "before_and_after"],
         attachments=lambda: [("model.onnx", onnx)] if onnx else [],
+        destination=destination,
         failure=DataError(f"{enlargements.count(files)} These failed:{failures}") if failures else None,
         table=pd.DataFrame([(f.source, f.output, f.note) for f in files], columns=["source", "output", "note"]),
     )

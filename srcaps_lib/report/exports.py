@@ -18,6 +18,7 @@ _PLAIN_LATEX = {
     '"': r"\texttt{\char34}",
     "'": r"\textquotesingle",
     "`": r"\textasciigrave",
+    "✓": r"\ensuremath{\surd}",
 }
 _NEEDS_A_PACKAGE = re.compile(
     r"\\(cyr|CYR|math(bb|frak|scr)|k\{|guil|quotedblbase|quotesinglbase|(TH|th|DH|dh|DJ|dj|NG|ng)$)"
@@ -41,24 +42,28 @@ _TO_LATEX = UnicodeToLatexEncoder(
 
 
 def _lines(table: pd.DataFrame) -> list[list[str]]:
-    return [[" ".join(str(cell).split()) for cell in row] for row in (table.columns, *table.to_numpy())]
+    return [list(map(str, row)) for row in (table.columns, *table.to_numpy())]
+
+
+def markdown_text(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", " ".join(text.split()))
 
 
 def to_markdown(table: pd.DataFrame) -> str:
-    header, *rows = ([re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", cell) for cell in row] for row in _lines(table))
+    header, *rows = (list(map(markdown_text, row)) for row in _lines(table))
     rule = ["---", *["---:"] * (len(header) - 1)]
     return "".join(f"| {' | '.join(row)} |\n" for row in (header, rule, *rows))
 
 
-def _latex_cell(text: str) -> str:
+def latex_text(text: str) -> str:
     """In ASCII, which every engine reads."""
-    escaped = _TO_LATEX.unicode_to_latex(text)
+    escaped = _TO_LATEX.unicode_to_latex(" ".join(text.split()))
     unjoined = re.sub(r"([-,])(?=\1)", r"\1{}", escaped)  # Two would become a dash, or a low quote.
     return re.sub(r"(?<!\S)-(?=\d)", "$-$", unjoined)
 
 
 def to_latex(table: pd.DataFrame) -> str:
     """Needs the booktabs package."""
-    header, *rows = (" & ".join(map(_latex_cell, row)) + r" \\" for row in _lines(table))
+    header, *rows = (" & ".join(map(latex_text, row)) + r" \\" for row in _lines(table))
     begin = r"\begin{tabular}{l" + "r" * (len(table.columns) - 1) + "}"
     return "\n".join([begin, r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}", ""])

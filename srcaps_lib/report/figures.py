@@ -1,5 +1,6 @@
 """The plots. Each function returns a matplotlib Figure and leaves pyplot's state alone."""
 
+import math
 import re
 import textwrap
 from collections.abc import Iterator
@@ -11,24 +12,31 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, MaxNLocator
+from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator
 from torch import Tensor
 
 from srcaps_lib.config.kinds import CONTROL
 from srcaps_lib.experiments.designs import BICUBIC
+from srcaps_lib.experiments.factors import Sweep
 from srcaps_lib.experiments.results import Results
-from srcaps_lib.report.wording import interval_of, with_unit
+from srcaps_lib.report.wording import interval_of, primary_heading, with_suffix
 
 ARMS_PER_PLOT = 5
-_INK, _GREY, _BAND = "#1d2530", "#8792a2", "#e3edf8"
-_VERDICT_COLOURS = {"better": "#1a7f4b", "equivalent": "#1d5fa8", "worse": "#b8401f"}
+PLAIN_TEXT: Any = {"text.parse_math": False}  # Dollar signs in a name are text, not mathematics.
+_MARKERS = "osD^vPX<>*h"  # One more than there are colours, so that 110 arms all look different.
+_COST_NAMES = {
+    "parameters": "Parameters",
+    "multiply_adds": "Multiply-adds for a 1280x720 output",
+    "milliseconds": "Time (ms)",
+}
+_INK, _GREY, _BLUE, _BAND = "#1d2530", "#8792a2", "#1d5fa8", "#e3edf8"
+_VERDICT_COLOURS = {"better": "#1a7f4b", "equivalent": _BLUE, "worse": "#b8401f"}
 
 
 @contextmanager
 def _axes(title: str, width: float = 5.2, height: float = 3.4, layout: Any = "constrained") -> Iterator[Axes]:
-    # Dollar signs in a name are text, not mathematics.
-    style = {"text.parse_math": False, "grid.color": "#e8ebf0", "axes.formatter.useoffset": False, "font.size": 10}
-    with sns.axes_style("whitegrid"), matplotlib.rc_context(style):  # type: ignore[arg-type]
+    style = PLAIN_TEXT | {"grid.color": "#e8ebf0", "axes.formatter.useoffset": False, "font.size": 10}
+    with sns.axes_style("whitegrid"), matplotlib.rc_context(style):
         axes = Figure((width, height), layout=layout).subplots()
         axes.set_title(textwrap.fill(title, round(9 * width)), loc="left", fontsize=10.5)
         yield axes
@@ -53,11 +61,15 @@ def _logarithmic(axes: Axes, which: str) -> None:
     axis.set_minor_formatter("")
 
 
-def _legend(axes: Axes, **place: Any) -> None:
-    """Left to itself, matplotlib drops a name that begins with an underscore."""
+def _legend(axes: Axes) -> None:
+    """Below the plot, where it hides nothing. Left alone, matplotlib drops a name that begins with an underscore."""
     parts: list[Any] = [*axes.containers, *axes.lines]
     named = [part for part in parts if not re.match("_child|_nolegend", part.get_label())]
-    axes.legend(named, [f" {part.get_label()}" for part in named], **place)
+    names, figure = [f" {part.get_label()}" for part in named], _figure(axes)
+    longest = max(map(len, names), default=0)
+    columns = max(int(figure.get_figwidth() / (0.55 + 0.07 * longest)), 1)
+    figure.set_figheight(figure.get_figheight() + 0.2 * math.ceil(len(names) / columns))
+    figure.legend(named, names, loc="outside lower center", ncols=columns, frameon=False, fontsize=9)
 
 
 def _palette(names: list[str], control: str) -> dict[str, Any]:
@@ -65,12 +77,13 @@ def _palette(names: list[str], control: str) -> dict[str, Any]:
     return {control: _INK} | dict(zip(others, sns.color_palette("colorblind", max(len(others), 1)), strict=False))
 
 
-def _short(name: str) -> str:
-    return name if len(name) <= 36 else f"{name[:16]}…{name[-19:]}"
+def short(name: str, length: int = 36) -> str:
+    half = length // 2
+    return name if len(name) <= length else f"{name[: half - 2]}…{name[-half - 1 :]}"
 
 
 def _difference_label(results: Results, control: str) -> str:
-    return with_unit(f"Difference from {_short(control)}", results.metric)
+    return f"{primary_heading(results)}, less {short(control, 28)}"
 
 
 def forest(results: Results, arms: list[str], title: str) -> Figure:
@@ -86,7 +99,7 @@ def forest(results: Results, arms: list[str], title: str) -> Figure:
             axes.plot(seeds, [place + 0.12] * len(seeds), "o", color=_GREY, markersize=3.5)
             axes.plot(interval_of(row)[:2], [place - 0.12] * 2, color=colour, linewidth=2)
             axes.plot(row.difference, place - 0.12, "D", color=colour, markersize=5)
-        axes.set_yticks(range(len(rows)), [f"{_short(row.arm)}\n{row.verdict}".strip() for row in rows.itertuples()])
+        axes.set_yticks(range(len(rows)), [f"{short(row.arm)}\n{row.verdict}".strip() for row in rows.itertuples()])
         axes.xaxis.set_major_locator(MaxNLocator(5))
         axes.grid(visible=False, axis="y")
         axes.set(xlabel=_difference_label(results, results.controls[arms[0]]), ylim=(len(rows) - 0.4, -0.6))
@@ -105,10 +118,10 @@ def effect_by_condition(conditions: list[Results], arms: list[str]) -> Figure:
             effects, shift = [results.effect(arm) for results in conditions], 0.05 * (index - (len(arms) - 1) / 2)
             means, radii = [effect.mean for effect in effects], [effect.radius() for effect in effects]
             places = [place + shift for place in range(len(effects))]
-            axes.errorbar(places, means, radii, marker="D", markersize=5, color=colours[arm], label=_short(arm))
-        axes.set_xticks(range(len(conditions)), [_short(each.condition.partition("=")[2]) for each in conditions])
+            axes.errorbar(places, means, radii, marker="D", markersize=5, color=colours[arm], label=short(arm))
+        axes.set_xticks(range(len(conditions)), [short(each.condition.partition("=")[2]) for each in conditions])
         axes.set(xlabel=name, ylabel=_difference_label(last, control), xlim=(-0.4, len(conditions) - 0.6))
-        _legend(axes, loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=2, frameon=False)  # Clear of the intervals.
+        _legend(axes)
     return _figure(axes)
 
 
@@ -117,7 +130,7 @@ def tuning_curves(results: Results, arms: list[str], label: str) -> Figure:
     with _axes(f"Trials under {results.condition}" if results.condition else "Trials") as axes:
         for arm in arms:
             tuning = results.tunings[arm]
-            axes.plot(list(tuning.curve), list(tuning.curve.values()), ".-", color=colours[arm], label=_short(arm))
+            axes.plot(list(tuning.curve), list(tuning.curve.values()), ".-", color=colours[arm], label=short(arm))
             best = tuning.value(tuning.best), tuning.scores[tuning.best]
             axes.plot(*best, "o", color=colours[arm], markersize=11, fillstyle="none")
         # One trial that nearly diverged would flatten all others.
@@ -135,10 +148,13 @@ def curves(history: pd.DataFrame, column: str, title: str, label: str, control: 
     history = history.dropna(subset=column)
     arms = list(history.arm.unique())
     with _axes(title) as axes:
-        sns.lineplot(
-            history, x="step", y=column, hue="arm", palette=_palette(arms, control), errorbar=("pi", 100), ax=axes
-        )
+        for arm, colour in _palette(arms, control).items():
+            if arm in arms:
+                by_step = history[history.arm == arm].groupby("step")[column].agg(["mean", "min", "max"])
+                axes.plot(by_step["mean"], color=colour, label=short(arm, 60))
+                axes.fill_between(by_step.index, by_step["min"], by_step["max"], color=colour, alpha=0.2, linewidth=0)
         axes.set(xlabel="Step", ylabel=label)
+        _legend(axes)
         if log:
             _logarithmic(axes, "y")
     return _figure(axes)
@@ -148,30 +164,72 @@ def loss_terms(history: pd.DataFrame, title: str) -> Figure:
     """One arm's loss terms, averaged over seeds. The axis is linear because losses can be negative."""
     terms = history.set_index("step").filter(regex="^loss_").dropna(how="all").dropna(axis=1, how="all")
     means = terms.groupby("step").mean().rename(columns=lambda name: name.removeprefix("loss_"))
-    with _axes(_short(title), 3.4, 2.3) as axes:
-        sns.lineplot(means, dashes=False, palette="colorblind", ax=axes)
-        axes.set(xlabel="Step")
+    with _axes(short(title), 3.4, 2.3) as axes:
+        for (name, values), colour in zip(
+            means.items(), sns.color_palette("colorblind", len(means.columns)), strict=True
+        ):
+            axes.plot(values, color=colour, label=short(str(name)))
+        _legend(axes)
+        axes.set(xlabel="Step", ylabel="Weighted term")
     return _figure(axes)
 
 
 def heat_map(values: Tensor, title: str) -> Figure:
     with _axes(title, 3.4, 3) as axes:
         sns.heatmap(values.detach().numpy(), cmap="viridis", square=True, xticklabels=False, yticklabels=False, ax=axes)
+        axes.set(xlabel="Wavelet coefficients")
     return _figure(axes)
 
 
 def agreement(correlations: pd.DataFrame, title: str) -> Figure:
-    with _axes(title, 6.2, 4.8) as axes:
-        sns.heatmap(correlations, vmin=-1, vmax=1, cmap="vlag_r", annot=True, fmt=".2f", cbar=False, ax=axes)
+    key = {"label": "Rank correlation"}
+    with _axes(title, 6.8, 4.8) as axes:
+        sns.heatmap(correlations, vmin=-1, vmax=1, cmap="vlag_r", annot=True, fmt=".2f", cbar_kws=key, ax=axes)
         axes.set(xlabel="", ylabel="")
     return _figure(axes)
 
 
-def quality_against_cost(table: pd.DataFrame, cost: str, quality: str) -> Figure:
-    """`table` has a row per arm, with its model and the two columns."""
-    with _axes(f"Quality against {cost[0].lower()}{cost[1:]}") as axes:
-        sns.scatterplot(table, x=cost, y=quality, hue="model", style="model", palette="colorblind", s=70, ax=axes)
-        axes.set_xlim(0, 1.08 * table[cost].max())
+def score_against_cost(results: Results, cost: str, labels: dict[str, str]) -> Figure | None:
+    """`cost` is a column of `Results.costs`. Bicubic costs next to nothing, and would crowd the rest into a corner."""
+    rows = results.primary_rows.set_index("arm").join(results.costs)
+    rows = rows[(rows.parameters > 0) & (rows[cost] > 0) & rows["mean"].notna()]
+    if rows.empty:
+        return None
+    colours = sns.color_palette("colorblind")
+    with _axes(f"Score against cost, on {results.primary[0]}") as axes:
+        for number, (arm, row) in enumerate(rows.iterrows()):
+            style = {"marker": _MARKERS[number % len(_MARKERS)], "color": colours[number % len(colours)]}
+            name = f"{short(labels.get(arm, arm))} ({with_suffix(row.parameters)})"
+            axes.plot(row[cost], row["mean"], linestyle="", markersize=7, label=name, **style)
+        if rows[cost].max() > 10 * rows[cost].min():
+            _logarithmic(axes, "x")
+        else:
+            axes.set_xlim(0, 1.1 * rows[cost].max())
+        if cost != "milliseconds":
+            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.margins(y=0.12)
+        axes.set(xlabel=_COST_NAMES[cost], ylabel=f"{primary_heading(results)} on {short(results.primary[0], 20)}")
+        _legend(axes)
+    return _figure(axes)
+
+
+def score_against_value(results: Results, sweep: Sweep, labels: dict[str, str]) -> Figure:
+    """A control that has no such number is a dashed line."""
+    rows, values = results.primary_rows.set_index("arm"), list(sweep.values.values())
+    swept = rows.loc[list(sweep.values)]
+    with _axes(f"Score against {sweep.name}") as axes:
+        axes.errorbar(values, swept["mean"], swept.mean_high - swept["mean"], marker="o", color=_BLUE, capsize=3)
+        others = {results.controls.get(arm) for arm in sweep.values} - {None, *sweep.values}
+        for control in sorted(map(str, others)):
+            axes.axhline(rows["mean"][control], color=_INK, linestyle="--", label=short(labels.get(control, control)))
+        least = min(abs(value) for value in values if value)
+        if max(values) > 8 * least:
+            axes.set_xscale("symlog", linthresh=least, linscale=0.4)  # Logarithmic, with room for a value of zero.
+            axes.minorticks_off()
+        axes.set_xticks(values, [f"{value:g}" for value in values])
+        axes.set(xlabel=sweep.name, ylabel=f"{primary_heading(results)} on {short(results.primary[0], 20)}")
+        if others:
+            _legend(axes)
     return _figure(axes)
 
 
@@ -187,17 +245,18 @@ def by_orientation(results: Results, title: str) -> Figure:
     gains = (means.drop(BICUBIC) - means.loc[BICUBIC]).reset_index().melt("arm", var_name="edges", value_name="gain")
     with _axes(title, 6.2, 1.5 + 0.3 * (len(means) - 1)) as axes:
         sns.scatterplot(gains, x="gain", y="arm", hue="edges", style="edges", palette="colorblind", s=55, ax=axes)
-        axes.set_yticks(range(len(means) - 1), [_short(arm) for arm in means.drop(BICUBIC).index])
-        axes.set(xlabel="PSNR gain over bicubic (dB)", ylabel="", ylim=(len(means) - 1.5, -0.5))
+        axes.set_yticks(range(len(means) - 1), [short(arm) for arm in means.drop(BICUBIC).index])
+        axes.set(xlabel="PSNR (Y, dB), less bicubic", ylabel="", ylim=(len(means) - 1.5, -0.5))
         if axes.get_legend():
             sns.move_legend(axes, "upper left", bbox_to_anchor=(1, 1), frameon=False)
     return _figure(axes)
 
 
-def image_gains(gains: pd.Series, title: str) -> Figure:
+def image_gains(gains: pd.Series, title: str, label: str) -> Figure:
     with _axes(title, 6.2, 1.1 + 0.26 * len(gains)) as axes:
         axes.barh(range(len(gains)), gains, color=sns.color_palette("colorblind")[0])
-        axes.set_yticks(range(len(gains)), map(_short, gains.index))
+        axes.set_yticks(range(len(gains)), map(short, gains.index))
+        axes.set(xlabel=label)
         axes.invert_yaxis()
     return _figure(axes)
 
@@ -215,7 +274,7 @@ def trial_curves(reports: pd.DataFrame, winner: str, label: str) -> Figure:
     return _figure(axes)
 
 
-def setting_effect(values: pd.Series, objective: pd.Series, name: str, kind: str) -> Figure:
+def setting_effect(values: pd.Series, objective: pd.Series, name: str, kind: str, label: str) -> Figure:
     """`kind` is how the setting was sampled: choice, uniform or log_uniform."""
     with _axes(name, 3.4, 2.3) as axes:
         if kind == "choice":
@@ -225,7 +284,7 @@ def setting_effect(values: pd.Series, objective: pd.Series, name: str, kind: str
             sns.scatterplot(x=values, y=objective, ax=axes)
         if kind == "log_uniform":
             _logarithmic(axes, "x")
-        axes.set(xlabel="", ylabel="")
+        axes.set(xlabel=name, ylabel=label)
     return _figure(axes)
 
 
@@ -233,7 +292,7 @@ def loss_shape(residuals: Tensor, losses: dict[str, Tensor]) -> Figure:
     with _axes("The loss of one coefficient", 4.2, 2.8, layout=None) as axes:
         for name, values in losses.items():
             axes.plot(residuals, values, label=name)
-        axes.set(xlabel="Residual / scale", ylim=(0, 6))
+        axes.set(xlabel="Residual / scale", ylabel="Loss", ylim=(0, 6))
         axes.legend(loc="upper center")
-        _figure(axes).subplots_adjust(0.08, 0.18, 0.98, 0.9)  # Automatic layout would double the time to draw.
+        _figure(axes).subplots_adjust(0.12, 0.18, 0.98, 0.9)  # Automatic layout would double the time to draw.
     return _figure(axes)

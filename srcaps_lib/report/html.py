@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
+import torch
 from jinja2 import Environment, PackageLoader
 from markupsafe import Markup
 from matplotlib.axes import Axes
@@ -14,6 +15,7 @@ from torch import Tensor
 
 from srcaps_lib.base.errors import SettingsError
 from srcaps_lib.images import encode
+from srcaps_lib.images.crops import coloured
 
 TEMPLATES = Environment(loader=PackageLoader("srcaps_lib.report"), autoescape=True, trim_blocks=True)
 blocks: Any = TEMPLATES.get_template("blocks.html").module
@@ -54,6 +56,10 @@ def _png_source(png: bytes) -> str:
 
 def image_source(image: Tensor) -> str:
     return _png_source(encode(image))
+
+
+def colour_key(low: str, high: str, colours: str = "magma") -> Markup:
+    return blocks.colour_key(image_source(coloured(torch.linspace(0, 1, 64)[None], colours)), low, high)
 
 
 def plots(figures: list[Figure], kind: str = "plots") -> Markup:

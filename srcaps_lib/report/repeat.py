@@ -11,7 +11,7 @@ import yaml
 from srcaps_lib.base import workbook
 from srcaps_lib.base.errors import SettingsError
 from srcaps_lib.config import Request, Role, has_role, names_with
-from srcaps_lib.config.kinds import MAY_BE_OFF
+from srcaps_lib.config.kinds import CONTROL, MAY_BE_OFF
 from srcaps_lib.config.reading import items
 from srcaps_lib.config.request import parameters_of
 from srcaps_lib.config.settings import FIELDS
@@ -103,6 +103,21 @@ def _provenance_rows(provenances: list[dict[str, Any]]) -> list[tuple[str, str]]
     return [(name, "; ".join(sorted(values))) for name, values in facts.items() if values]
 
 
+def _overruled(request: Request, shown: dict[str, str]) -> dict[str, str]:
+    """Settings whose own value is not what the arms had."""
+    settings, overruled = request.settings, {}
+    for name, value in (request.design.arms.get(CONTROL) or {}).items():
+        overruled["control_loss" if name == "loss" else name] = _typed(name, value)
+    if settings.fine_tunes:
+        overruled["size"] = "that of the start"
+    if request.design.across:
+        name, _, values = _typed("across", request.design.across).partition("=")
+        overruled[name.strip().lower()] = values
+    if settings.tune:
+        overruled[settings.tune.lower()] = "tuned for each arm"
+    return {name: text for name, text in overruled.items() if name in shown}
+
+
 def settings_section(
     notebook: str, request: Request, provenances: list[dict[str, Any]], own_code: list[str]
 ) -> Section:
@@ -110,6 +125,7 @@ def settings_section(
     usual = [name for name in names_with(Role.SHOWN) if name in parameters_of(notebook)]
     shown = {name: _typed(name, everything[name]) for name in usual} | _command_parameters(notebook, request)
     shown["preset"] = settings.preset
+    shown |= _overruled(request, shown)
     rows = [(name, text.replace(", ", ",").replace(",", ", ")) for name, text in shown.items() if name != "output_dir"]
 
     command, needs = repeat_command(notebook, request), []

@@ -38,6 +38,8 @@ class Report:
     groups: list[Results] = field(default_factory=list)  # One for each condition, or each group of an analysis.
     identity: Sequence[str] = ()  # What the settings do not show, such as the runs' names. It joins the default name.
     attachments: Callable[[], Attachments] = tuple
+    paper_files: Callable[[], Attachments] = tuple
+    destination: Path | None = None  # The folder of enlarged photos.
     failure: WorkbookError | None = None
     table: pd.DataFrame | None = None  # The summary of a report that has no scores.
     _drawn: dict[str, Section | None] = field(default_factory=dict)
@@ -50,7 +52,7 @@ class Report:
     @cached_property
     def summary(self) -> pd.DataFrame:
         """One row for each condition, arm and measure."""
-        return self.table if self.table is not None else _joined(self.groups, summary_with_rates)
+        return self.table if self.table is not None else _joined(self.groups, full_summary)
 
     @cached_property
     def scores(self) -> pd.DataFrame:
@@ -64,7 +66,8 @@ class Report:
 
     @property
     def _runs(self) -> list[Run]:
-        return [run for results in self.groups for runs in results.runs.values() for run in runs]
+        found = [run for results in self.groups for runs in results.runs.values() for run in runs]
+        return list(dict.fromkeys(found))
 
     @property
     def folder(self) -> Path:
@@ -121,7 +124,7 @@ class Report:
         about = {"title": self.title, "finding": self.finding, "date": f"{datetime.now():%Y-%m-%d %H:%M}"}
         sections = [*self._sections(self.views), settings]
         page = TEMPLATES.get_template("page.html").render(about, sections=sections, version=__version__)
-        return saving.save(self.folder, about, page, self._tables(), self.attachments())
+        return saving.save(self.folder, about, page, self._tables(), self.paper_files(), self.attachments())
 
     def _tables(self) -> Iterator[tuple[str, bytes | str]]:
         """Conditions share their files. Groups cannot be compared, so each has its own."""
@@ -129,7 +132,7 @@ class Report:
         for scores, summary, groups in zip(files.numbered("scores"), files.numbered("summary"), sets, strict=False):
             table = wording.primary_table(*groups)
             yield f"{scores}.csv", files.to_csv(_joined(groups, lambda results: results.scores))
-            yield f"{summary}.csv", files.to_csv(_joined(groups, summary_with_rates))
+            yield f"{summary}.csv", files.to_csv(_joined(groups, full_summary))
             yield f"{summary}.md", to_markdown(table)
             yield f"{summary}.tex", to_latex(table)
 
@@ -139,11 +142,12 @@ class Report:
             raise self.failure
 
 
-def summary_with_rates(results: Results) -> pd.DataFrame:
+def full_summary(results: Results) -> pd.DataFrame:
     rates = {arm: job.recipe.budget.learning_rate for arm, job in results.jobs.items()}
     tuned = {arm: tuning.value(tuning.best) for arm, tuning in results.tunings.items()}
     arms = results.summary.arm
-    return results.summary.assign(budget=results.budget, learning_rate=arms.map(rates), tuned_value=arms.map(tuned))
+    table = results.summary.assign(budget=results.budget, learning_rate=arms.map(rates), tuned_value=arms.map(tuned))
+    return table.join(results.costs, on="arm")
 
 
 def _joined(groups: list[Results], table: Callable[[Results], pd.DataFrame]) -> pd.DataFrame:

@@ -57,13 +57,33 @@ def p_value(value: float) -> str:
     return "<0.001" if value < 0.001 else f"{value:.3f}"
 
 
-def metric_heading(metric: Metric) -> str:
-    heading = with_unit(metric.label, metric)
+def metric_heading(metric: Metric, protocol: str) -> str:
+    """Like "PSNR (Y, dB)". Scores under the two protocols are over a decibel apart, so each names its own."""
+    heading = f"{metric.label} ({', '.join(filter(None, (protocol.upper(), metric.unit)))})"
     return heading if metric.higher_is_better else f"{heading} ↓"
 
 
-def with_unit(label: str, metric: Metric) -> str:
-    return f"{label} ({metric.unit})" if metric.unit else label
+def primary_heading(results: Results) -> str:
+    return metric_heading(results.metric, results.primary[1])
+
+
+def with_suffix(count: float) -> str:
+    """Like 883K or 15.1M."""
+    if math.isnan(count):
+        return ""
+    for suffix, unit in (("T", 1e12), ("G", 1e9), ("M", 1e6), ("K", 1e3)):
+        if count >= 0.9995 * unit:
+            return f"{count / unit:#.3g}".rstrip(".") + suffix
+    return f"{count:.0f}"
+
+
+def cost_cells(results: Results, arm: str) -> dict[str, str]:
+    cost = results.costs.loc[arm]
+    return {
+        "Parameters": with_suffix(cost.parameters),
+        "Multiply-adds": with_suffix(cost.multiply_adds),
+        "Time (ms)": "" if math.isnan(cost.milliseconds) else f"{cost.milliseconds:,.1f}",
+    }
 
 
 def measure_name(results: Results) -> str:
@@ -73,7 +93,7 @@ def measure_name(results: Results) -> str:
 
 def judges(results: Results) -> bool:
     """Lone networks and folders of images are ranked, but get no verdict."""
-    return bool(results.runs) or bool((results.effects.pairs > 1).any())
+    return bool(results.effects.verdict.any())
 
 
 def primary_table(*conditions: Results, ranked: bool = False) -> pd.DataFrame:
@@ -87,12 +107,12 @@ def primary_table(*conditions: Results, ranked: bool = False) -> pd.DataFrame:
             {
                 "Arm": row.arm,
                 "Condition": results.condition if len(conditions) > 1 else "",
-                f"{metric.label} ({row.protocol.upper()})": with_radius(row.mean, row.mean_high, metric),
+                metric_heading(metric, row.protocol): with_radius(row.mean, row.mean_high, metric),
                 "Difference": number(row.difference, metric, signed=True) if row.control else "",
+                "Verdict": row.verdict,
                 "Against": row.control,
                 "Interval": difference_interval(row, metric),
                 "p": p_value(row.verdict_p_value),
-                "Verdict": row.verdict if judges(results) else "",
                 "Seeds": str(row.seeds or ""),
             }
             for row in rows.itertuples()

@@ -128,6 +128,10 @@ class Run:
     def is_done(self) -> bool:
         return (self.folder / "done.json").exists()
 
+    @property
+    def checkpoint_file(self) -> Path:
+        return self.folder / "last.ckpt"
+
     @cached_property
     def config(self) -> RunConfig:
         path = self.folder / "config.json"
@@ -229,10 +233,10 @@ class Run:
         # Through memory, because torch's writer turns a full disk into an error that does not say so.
         buffer = io.BytesIO()
         torch.save(state, buffer)
-        files.write_file(self.folder / "last.ckpt", buffer.getvalue())
+        files.write_file(self.checkpoint_file, buffer.getvalue())
 
     def load_checkpoint(self) -> dict[str, Any] | None:
-        path = self.folder / "last.ckpt"
+        path = self.checkpoint_file
         if not path.exists():
             return None
         try:

@@ -4,9 +4,9 @@ from statistics import fmean
 
 from srcaps_lib.optimizers import SCHEDULES
 
-_MUON_RATE, _ADAM_RATE = 5e-3, 3e-3  # For networks of up to the small size.
-_SMALL_PARAMETERS = 250_000
-FINE_TUNING_RATE = 2e-5
+_MUON_RATE, _ADAM_RATE = 5e-3, 3e-3  # For networks of up to this many parameters.
+_SMALL_PARAMETERS = 400_000
+_KEEPING_RATE, _ADAPTING_RATE = 2e-5, 2e-4
 _PAPERS_TRAVEL = 1e-4 * 100_000 * (1 + 1 / 2 + 1 / 4 + 1 / 8) / 4  # Its rate, steps, and schedule's mean.
 
 
@@ -17,7 +17,12 @@ def rate_for(optimizer: str, parameters: int) -> float:
     """
     usual = _MUON_RATE if optimizer == "Muon" else _ADAM_RATE
     share = (_SMALL_PARAMETERS / max(parameters, _SMALL_PARAMETERS)) ** 0.5
-    return float(f"{usual * share:.1g}")
+    return float(f"{usual * share:.2g}")
+
+
+def fine_tuning_rate(has_degraded_inputs: bool) -> float:
+    """On clean inputs a higher one only loses what the weights know. Degraded inputs are something new to learn."""
+    return _ADAPTING_RATE if has_degraded_inputs else _KEEPING_RATE
 
 
 def loss_rate_for(rate: float, steps: int, schedule: str) -> float:

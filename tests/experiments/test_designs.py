@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from torch import nn
 
-from srcaps_lib import ablate, cli, list_runs, train
+from srcaps_lib import ablate, list_runs
 from srcaps_lib.base.errors import DataError, SettingsError
 from srcaps_lib.experiments import planning
 from srcaps_lib.experiments.designs import studies_of
@@ -16,7 +16,7 @@ from srcaps_lib.losses import LOSSES
 from srcaps_lib.models import MODELS
 from srcaps_lib.runs import TRIAL_SEED, Run
 from srcaps_lib.training import completion
-from tests.helpers import first_jobs, interrupt, only, results_of, train_one
+from tests.helpers import first_jobs, only, results_of
 
 
 def differences(jobs):
@@ -156,22 +156,3 @@ def test_an_arm_that_always_diverges_fails_alone(brief, monkeypatch):
     report = ablate(**brief, loss="nan", tune="learning_rate", steps=1)
     assert "diverged at every learning_rate" in only(report.groups[0].failures).failure
     assert len(report.runs) == 2 and "(diverged)" in report.save_report().read_text()
-
-
-def test_runs_are_listed_in_words(tiny, brief, capsys):
-    assert list_runs().empty
-    report = train(**brief)
-    train_one(tiny(seed=1))
-    interrupt(tiny(routing_iterations=1), 5)
-    (train_one(tiny(loss="l2")).folder / "scores.csv").write_text("cut")
-    table = list_runs()
-    assert list(table.what) == ["srcaps l1", "srcaps l1", "srcaps l1 routing_iterations=1", "srcaps l2"]
-    assert list(table.state.str[:19]) == ["finished", "finished", "at step 4", "damaged: scores.csv"]
-    assert table.psnr[0] == pytest.approx(report.summary["mean"][1]) and Path(table.folder[0]) == only(report.runs)
-    cli.main(["runs"])
-    heading, *lines = capsys.readouterr().out.splitlines()[-5:]
-    assert lines[0][heading.index("psnr") :].startswith(f"{table.psnr[0]:.3f}")
-    for column in "what", "state":
-        assert all(
-            line[heading.index(column) :].startswith(cell) for line, cell in zip(lines, table[column], strict=True)
-        )

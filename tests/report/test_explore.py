@@ -50,6 +50,18 @@ def test_runs_and_community_weights_are_offered_and_every_control_changes_its_pi
     assert "net.pth" in zoom.picture.value and "srcaps l1, seed 0" in others[0].picture.value
 
 
+def test_the_capsule_panel_opens_on_a_network_whose_votes_can_agree(bench):
+    panel = widgets.capsule_panel(bench)
+    body = panel.draw()
+    assert body.index("photo: coupling") < body.index("length in each block") and "no votes to agree" not in body
+    panel.controls[0].value = "pretrained"
+    assert "no votes to agree" in panel.picture.value
+
+
+def test_a_method_of_another_scale_is_said_to_be_left_out(small_data):
+    assert "pretrained is left out" in widgets.zoom_panel(widgets.Bench(test_data="test", scale=2)).draw()
+
+
 def test_a_part_of_an_image_shows_the_insides_of_the_whole():
     model, image = tiny_model(shake=0.05, variant="coordconv+region_input"), tensor(picture(40, 50))
     whole, part = look_inside(model, image)[-1], look_inside(model, image, (slice(3, 12), slice(30, 90)))[-1]
@@ -92,6 +104,7 @@ def test_the_wipe_keeps_its_state_and_each_view_is_saved_with_it(bench):
     (wipe,) = (zoom := widgets.zoom_panel(bench)).below
     assert (wipe.left.value, wipe.right.value) == ("bicubic", "pretrained")
     first = widgets.save_view(bench, zoom)
+    assert widgets.save_view(bench, zoom) == first  # As under Run All.
     wipe.left.value, wipe.right.value, wipe.position.value = "pretrained", "HR", 20
     bench.side.value, bench.methods.value = 24, ("pretrained",)
     second = widgets.save_view(bench, zoom)

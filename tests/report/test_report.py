@@ -3,6 +3,7 @@ import re
 import shlex
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import pandas as pd
 import pytest
@@ -10,10 +11,11 @@ from papermill.cli import _resolve_type
 
 from srcaps_lib import ablate, analyse, enlarge, evaluate
 from srcaps_lib.base import files
-from srcaps_lib.base.errors import DataError, SettingsError
+from srcaps_lib.base.errors import DataError, Interrupted, SettingsError
 from srcaps_lib.base.workbook import distinct_names
 from srcaps_lib.experiments.analysis import read_groups
 from srcaps_lib.experiments.evaluation import compare_methods
+from srcaps_lib.experiments.results import Draw, Results
 from srcaps_lib.losses import LOSSES
 from srcaps_lib.report import Report, figures, wording
 from srcaps_lib.report.exports import to_latex, to_markdown
@@ -21,7 +23,7 @@ from srcaps_lib.report.privacy import public_path, public_text
 from srcaps_lib.report.repeat import repeat_command
 from srcaps_lib.report.views import answers, learning
 from srcaps_lib.runs.finding import all_runs
-from tests.helpers import picture, report_of, request_of, results_of, save, train_one, write_pictures
+from tests.helpers import picture, report_of, request_of, results_of, save, tiny_model, train_one, write_pictures
 
 
 def full_report(settings):
@@ -48,7 +50,7 @@ def test_names_stay_text_and_paths_stay_private(tiny, tmp_path, monkeypatch):
 def test_a_report_survives_divergence(tiny, everything_fails, monkeypatch):
     monkeypatch.setitem(LOSSES, "nan", lambda sr, hr: (sr - hr).mean() * float("nan"))
     settings = tiny(loss="nan+adaptive", control_loss="nan" if everything_fails else "l1")
-    assert "Failed: not every run" in full_report(settings).read_text()
+    assert "did not train" in full_report(settings).read_text()
     groups, notes = read_groups(settings)
     assert "diverged" in notes[0]
     assert [list(group.effects.verdict) for group in groups] == ([] if everything_fails else [["failed"]])
@@ -146,18 +148,40 @@ def test_a_tuned_report_across_conditions_on_a_phone(brief, page):
     assert "under steps=4" in page.inner_text(".headline") and "rate tuned" in page.inner_text(".headline")
     limits = page.inner_text("section:has(h2:text('Limits'))")
     assert all(text in limits for text in ("100,000 steps", "rate tuned", "2 seeds", "2 images", "author supplied"))
-    page.set_viewport_size({"width": 360, "height": 700})
     page.evaluate("document.querySelectorAll('details').forEach(part => part.open = true)")
-    assert page.evaluate("document.documentElement.scrollWidth") <= 360
-    assert page.evaluate("[...document.querySelectorAll('.scroll')].every(box => box.scrollWidth <= box.clientWidth)")
+    for width in (360, 720, 844):
+        page.set_viewport_size({"width": width, "height": 700})
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert page.evaluate("[...document.querySelectorAll('.scroll')].every(b => b.scrollWidth <= b.clientWidth)")
 
 
 def test_each_control_gets_its_own_plot_and_is_named(tiny):
     results = results_of(tiny(model="srcaps,edsr", loss="l1,l2", steps=1), "baselines")
     assert answers.effects(results).body.count("<img") == 2
-    assert figures.forest(results, ["edsr l2"], "").axes[0].get_xlabel() == "Difference from srcaps l2 (dB)"
+    assert figures.forest(results, ["edsr l2"], "").axes[0].get_xlabel() == "PSNR (Y, dB), less srcaps l2"
     assert list(wording.primary_table(results).Against) == ["", "", "srcaps l1", "srcaps l1", "srcaps l2"]
     assert "against srcaps l2" in answers.all_scores(results).body
+
+
+def test_a_legend_hides_no_curve_and_every_arm_has_its_own_mark():
+    scores = pd.DataFrame({"dataset": ["set"], "image": "a", "protocol": "y", "metric": "psnr"})
+    network = tiny_model("srcnn")
+    draws = [Draw(f"arm {n}", None, scores.assign(value=n), network=network) for n in range(20)]
+    figure = figures.score_against_cost(Results(draws, {}, ("set", "y", "psnr"), ()), "parameters", {})
+    figure.draw_without_rendering()
+    (axes,), (legend,) = figure.axes, figure.legends
+    assert len({(line.get_marker(), line.get_color()) for line in axes.lines}) == 20
+    assert not legend.get_window_extent().overlaps(axes.get_tightbbox()) and "PSNR (Y, dB)" in axes.get_ylabel()
+
+
+def test_enlarged_photos_are_listed_with_their_subfolders(book, monkeypatch):
+    for name in ("a/one.png", "b/one.png"):
+        save(f"photos/{name}", picture(8, 8))
+    report = enlarge(source="photos", destination="big")
+    assert report.destination == book / "big" and "b/one_x4.png" in report.show("enlarged_files").body
+    monkeypatch.setattr("srcaps_lib.api.enlarge_files", Mock(side_effect=KeyboardInterrupt))
+    with pytest.raises(Interrupted, match="The photos that were done are in"):
+        enlarge(source="photos")
 
 
 def test_a_report_without_a_list_of_its_files_loses_none(small_data):

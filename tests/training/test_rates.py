@@ -19,14 +19,14 @@ def rates(request, notebook="ablation"):
 
 def test_the_small_size_keeps_its_rates(unset):
     assert rates(unset(scale=3, loss="l1"), "baselines") == [5e-3] * 6  # x3 has the most parameters.
-    assert rate_for("Adam", 235_000) == 3e-3 and rate_for("Muon", 15_109_507) == 6e-4
+    assert rate_for("Adam", 235_000) == 3e-3 and rate_for("Muon", 15_109_507) == 8.1e-4
 
 
 def test_a_users_network_gets_a_rate_by_its_size_and_a_switch_does_not_change_it(unset):
     MODELS["mine"] = Correcting
-    # They have 0.28, 0.35 and 0.92 million parameters.
-    assert rates(unset(model="mine", width=[600, 760, 2000])) == [5e-3, 5e-3, 3e-3]
-    assert rates(unset(model="mine", width=760, loss="l2")) == [4e-3, 4e-3]
+    # They have 0.28, 0.51 and 1.6 million parameters.
+    assert rates(unset(model="mine", width=[600, 1100, 3478])) == [5e-3, 5e-3, 2.5e-3]
+    assert rates(unset(model="mine", width=1100, loss="l2")) == [4.4e-3, 4.4e-3]
 
 
 @pytest.mark.parametrize("schedule", SCHEDULES)
@@ -43,3 +43,8 @@ def test_the_papers_own_rates_and_a_chosen_one_stay(unset):
     assert one_job(unset(**paper)).recipe.budget.loss_learning_rate == 1e-4
     assert one_job(unset(loss="adaptive", steps=9600)).recipe.budget.loss_learning_rate == 9.77e-4
     assert one_job(unset(**paper, loss_learning_rate=0.03)).recipe.budget.loss_learning_rate == 0.03
+
+
+def test_fine_tuning_is_gentle_unless_an_arm_has_degraded_inputs_to_learn(unset):
+    assert rates(unset(start="pretrained"), "train") == [2e-5]
+    assert rates(unset(start="pretrained", degradation="none,jpeg=50", test_degradation="jpeg=50")) == [2e-4, 2e-4]

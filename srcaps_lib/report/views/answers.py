@@ -36,6 +36,14 @@ def verdict(conditions: list[Results]) -> Section:
     return section("Verdict", blocks.card(kind, headline, evidence), blocks.notes(notes), text=text)
 
 
+def rankings(conditions: list[Results]) -> Section:
+    """For methods that were only scored. Each condition has its own, since they may have other methods."""
+    cards = [blocks.card(*card.headline(results), card.evidence(results)) for results in conditions]
+    notes = list(dict.fromkeys(map(public_text, _notes(conditions))))
+    lines = [line for results in conditions for line in (card.headline(results)[1], *card.evidence(results))]
+    return section("Verdict", *cards, blocks.notes(notes), text="\n".join([*lines, *notes]))
+
+
 def _notes(conditions: list[Results]) -> Iterator[str]:
     """Each names its condition, unless it holds under all."""
     for results in conditions:
@@ -130,7 +138,7 @@ def _metrics_table(results: Results, dataset: str, protocol: str, names: list[st
     cells = {(row.arm, row.metric): _cell(row, results.metrics[row.metric]) for row in chosen.itertuples()}
     arms = {arm: f"against {results.controls[arm]}" if arm in results.controls else "" for arm in results.arms}
     rows = [[blocks.stacked(arm, against), *(cells[arm, name] for name in names)] for arm, against in arms.items()]
-    return blocks.table(["Arm", *(wording.metric_heading(results.metrics[name]) for name in names)], rows)
+    return blocks.table(["Arm", *(wording.metric_heading(results.metrics[name], protocol) for name in names)], rows)
 
 
 def all_scores(results: Results) -> Section:

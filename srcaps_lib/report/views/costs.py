@@ -1,9 +1,8 @@
 """What each arm is, and what it costs."""
 
 import statistics
+from dataclasses import replace
 from datetime import timedelta
-
-import pandas as pd
 
 from srcaps_lib.experiments.forecast import Forecast
 from srcaps_lib.experiments.results import Results
@@ -11,12 +10,6 @@ from srcaps_lib.experiments.tuning import MOST_TRIALS
 from srcaps_lib.metrics import ORIENTATION_METRICS
 from srcaps_lib.report import figures, wording
 from srcaps_lib.report.html import Section, blocks, plots, section
-
-_COSTS = {
-    "Parameters (thousands)": ",.0f",
-    "Multiply-adds per input pixel (thousands)": ",.0f",
-    "Training time (s)": ",.1f",
-}
 
 
 def _design_row(arm: str, results: Results) -> dict[str, str]:
@@ -30,14 +23,15 @@ def _design_row(arm: str, results: Results) -> dict[str, str]:
         "Variant": recipe.variant,
         "Start": job.start.name if job.start else recipe.budget.start,
         "Optimiser": f"{recipe.budget.optimizer} at {recipe.budget.learning_rate:g}",
-        "Parameters": f"{runs[0].config.parameters:,}" if runs else "",
+        "Trained parameters": f"{runs[0].config.parameters:,}" if runs else "",
         "Runs reused": f"{len(results.reused.intersection(runs))} of {len(runs)}",
     }
 
 
 def design(results: Results) -> Section:
     rows = [_design_row(arm, results) for arm in results.jobs]
-    training = ", ".join(dict.fromkeys(str(job.data.train) for job in results.jobs.values()))
+    as_trained = [replace(job.data.train, degradation=job.recipe.budget.degradation) for job in results.jobs.values()]
+    training = ", ".join(dict.fromkeys(map(str, as_trained)))
     validation = ", ".join(dict.fromkeys(str(job.data.validation) for job in results.jobs.values()))
     return section(
         "Design",
@@ -80,45 +74,31 @@ def plan(forecast: Forecast) -> Section:
     )
 
 
-def _cost_table(results: Results) -> pd.DataFrame:
-    rows = {}
-    for arm, runs in results.runs.items():
-        if finished := [run for run in runs if run.is_done]:
-            config, seconds = finished[0].config, statistics.median(run.training_seconds for run in finished)
-            rows[arm] = (config.recipe.model, config.parameters / 1e3, config.multiply_adds_per_pixel / 1e3, seconds)
-    return pd.DataFrame.from_dict(rows, orient="index", columns=["model", *_COSTS])
-
-
-def costs(results: Results) -> Section | None:
-    """The paper's main table: costs beside its four metrics."""
-    table, dataset = _cost_table(results), results.primary[0]
-    if table.empty:
-        return None
+def costs(results: Results) -> Section:
+    """The SRCaps paper's main table: costs beside its four metrics."""
+    dataset = results.primary[0]
     protocol = "rgb" if results.scored(dataset, "rgb") else "y"
-    metrics = {n: results.metrics[n] for n in results.scored(dataset, protocol) if n not in ORIENTATION_METRICS}
+    names = [name for name in results.scored(dataset, protocol) if name not in ORIENTATION_METRICS]
     means = results.summary.set_index(["arm", "dataset", "protocol", "metric"])["mean"]
-    rows = [
-        [
-            arm,
-            *(format(table.loc[arm, cost], style) if arm in table.index else "" for cost, style in _COSTS.items()),
-            *(wording.number(means[arm, dataset, protocol, name], metric) for name, metric in metrics.items()),
-        ]
-        for arm in results.arms
-    ]
+    rows = []
+    for arm in results.arms:
+        seconds = [run.training_seconds for run in results.runs.get(arm, []) if run.is_done]
+        row = {"Arm": arm, **wording.cost_cells(results, arm)}
+        row["Training (s)"] = f"{statistics.median(seconds):,.1f}" if seconds else ""
+        for name in names:
+            metric = results.metrics[name]
+            row[wording.metric_heading(metric, protocol)] = wording.number(means[arm, dataset, protocol, name], metric)
+        rows.append(row)
     return section(
         "Models and costs",
-        blocks.table(["Arm", *_COSTS, *map(wording.metric_heading, metrics.values())], rows),
+        blocks.table(list(rows[0]), [list(row.values()) for row in rows]),
         blocks.caption(
-            f"Means on {dataset} under the {protocol.upper()} protocol. Multiply-adds count convolutions, not routing. "
-            "Times are medians as the runs recorded them, so a busy machine lengthens them."
+            f"Means on {dataset}. {results.meter} Routing shows only in the time. A busy machine lengthens all times."
         ),
     )
 
 
 def quality_against_cost(results: Results) -> Section | None:
-    table, quality = _cost_table(results), wording.metric_heading(results.metric)
-    if table.empty:
-        return None
-    table[quality] = results.primary_rows.set_index("arm")["mean"]
-    charts = [figures.quality_against_cost(table, cost, quality) for cost in _COSTS]
-    return section("Quality against cost", plots(charts), blocks.caption("Each point is one arm."))
+    charts = [chart for cost in results.costs if (chart := figures.score_against_cost(results, cost, {}))]
+    caption = blocks.caption(f"Each point is one arm, with its parameters in brackets. {results.meter}")
+    return section("Quality against cost", plots(charts), caption) if charts else None

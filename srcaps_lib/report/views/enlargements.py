@@ -1,6 +1,7 @@
 """The photos that were enlarged."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from srcaps_lib.report.html import Section, blocks, image_source, join, section
 from srcaps_lib.report.privacy import public_text
@@ -13,11 +14,11 @@ def count(results: list[Enlargement]) -> str:
     return f"{text} Other files skipped: {skipped}." if skipped else text
 
 
-def enlarged_files(results: list[Enlargement], notes: Sequence[str]) -> Section:
+def enlarged_files(results: list[Enlargement], destination: Path, notes: Sequence[str]) -> Section:
     rows = []
     for result in results:
         if result.output:
-            outcome = result.output.name
+            outcome = result.output.relative_to(destination).as_posix()
         else:
             outcome = blocks.badge("skipped" if result.is_skipped else "failed")
         rows.append((result.name, outcome, public_text(result.note)))

@@ -21,14 +21,14 @@ def learning_curves(results: Results) -> Section | None:
         others = [arm for arm in history.arm.unique() if arm != shared]
         for first in range(0, max(len(others), 1), figures.ARMS_PER_PLOT):
             shown = history[history.arm.isin([shared, *others[first : first + figures.ARMS_PER_PLOT]])]
-            charts.append(figures.curves(shown, "validation_psnr", title, "PSNR (Y), dB", shared))
+            charts.append(figures.curves(shown, "validation_psnr", title, "PSNR (Y, dB)", shared))
         wide = history.pivot(index=["seed", "step"], columns="arm", values="validation_psnr")
         # Arms of another length are at another point of their schedule at the same step.
         ends = history.groupby("arm").step.max()
         paired = [arm for arm in others if results.controls.get(arm) == shared and ends[arm] == ends.get(shared)]
         if 0 < len(paired) <= figures.ARMS_PER_PLOT:
             gaps = wide[paired].sub(wide[shared], axis=0).reset_index().melt(["seed", "step"], value_name="gap")
-            charts.append(figures.curves(gaps, "gap", f"Difference from {shared}", "Validation PSNR (Y), dB"))
+            charts.append(figures.curves(gaps, "gap", f"Difference from {shared}", "Validation PSNR (Y, dB)"))
     trained = drawn[drawn.step > 0]
     losses = [figures.loss_terms(history, str(arm)) for arm, history in trained.groupby("arm", sort=False)]
     terms = join(

@@ -4,30 +4,32 @@ import re
 from collections.abc import Iterator
 
 from srcaps_lib.config.presets import from_preset
+from srcaps_lib.data.sources import BUILT_IN
 from srcaps_lib.experiments.results import Results
 from srcaps_lib.report import card
 from srcaps_lib.report.html import Section, blocks, section
 
 _PAPER_PARAMETERS = 15_109_507
-_CREDITS = {  # By how a set's name begins.
-    "builtin": "photographs that come with scikit-image, which gives them as CC0 or free of known copyright",
-    "div2k": "Agustsson and Timofte 2017",
+_SCIKIT_IMAGE = "photographs that come with scikit-image, which gives them as CC0 or free of known copyright"
+_CREDITS = {  # By the whole of a set's name.
+    "|".join(BUILT_IN): _SCIKIT_IMAGE,
+    r"div2k(_train|_valid)?(_hr)?": "Agustsson and Timofte 2017",
     "set5": "Bevilacqua et al. 2012",
     "set14": "Zeyde et al. 2010",
-    "b100": "Martin et al. 2001",
-    "bsds": "Martin et al. 2001",
-    "urban": "Huang et al. 2015",
+    r"b100|bsds?[1235]00": "Martin et al. 2001",
+    "urban100|urban12": "Huang et al. 2015",
     "t91": "Yang et al. 2010",
 }
 
 
 def _credit(name: str) -> str:
-    return "; ".join(dict.fromkeys(map(_credit_of_one_set, name.lower().split("+"))))
+    sets = name.partition(" under ")[0].lower().split("+")  # The analysis adds a set's degradation to its name.
+    return "; ".join(dict.fromkeys(map(_credit_of_one_set, sets)))
 
 
 def _credit_of_one_set(name: str) -> str:
-    for beginning, credit in _CREDITS.items():
-        if re.match(rf"{beginning}(\d00|12)?([\W_]|$)", name):
+    for pattern, credit in _CREDITS.items():
+        if re.fullmatch(pattern, name):
             return credit
     return "pictures that the report's author supplied"
 

@@ -11,7 +11,7 @@ from srcaps_lib.experiments.results import Results
 from srcaps_lib.images import bicubic, downscale, filters
 from srcaps_lib.images.crops import busiest_window, coloured, heat
 from srcaps_lib.models import variant_names
-from srcaps_lib.report.html import Section, blocks, image_source, section
+from srcaps_lib.report.html import Section, blocks, colour_key, image_source, section
 from srcaps_lib.runs.recipe import Recipe
 
 _REGION_COLOURS = torch.tensor([[0.87, 0.56, 0.02], [0.0, 0.45, 0.70], [0.93, 0.94, 0.96]])
@@ -69,5 +69,6 @@ def mechanisms(results: Results) -> Section:
     return section(
         "Mechanisms",
         blocks.gallery([(image_source(image), title, detail) for image, title, detail in tiles]),
+        colour_key("No pull", "the map's strongest"),
         *(blocks.caption(text) for name, text in _IN_WORDS.items() if name in variants),
     )

@@ -5,23 +5,25 @@ from weakref import WeakKeyDictionary
 
 from torch import Tensor
 
+from srcaps_lib.experiments.crop_choice import USUAL_SIDE, Crop
 from srcaps_lib.experiments.designs import BICUBIC
 from srcaps_lib.experiments.results import Results
 from srcaps_lib.images import bicubic
 from srcaps_lib.images.crops import Window, busiest_window, coloured, overview, widened
 from srcaps_lib.metrics import flip_map, score
-from srcaps_lib.report.html import Section, blocks, image_source, join, section
+from srcaps_lib.report.html import Section, blocks, colour_key, image_source, section
 
 REFERENCE = "HR"
-_CROP_SIDE, _CONTEXT = 72, 40
+_CONTEXT = 40
 
 
 @dataclass(frozen=True)
 class Sample:
-    """A region of one test image under every method. The crop is `window` inside it."""
+    """A region of one test image under every method. The crop is `window` inside it, and `place` in the whole."""
 
     name: str
-    thumbnail: Tensor
+    whole: Tensor
+    place: Window
     reference: Tensor
     outputs: dict[str, Tensor]
     window: Window
@@ -31,22 +33,24 @@ _SAMPLES: WeakKeyDictionary[Results, list[Sample]] = WeakKeyDictionary()
 
 
 def samples(results: Results) -> list[Sample]:
-    """The first test images, where bicubic errs most. That choice favours no arm."""
+    """The user's choice, or else the first test images where bicubic errs most. That favours no arm."""
     if results not in _SAMPLES:
-        found = []
-        for images in results.tests[:1]:
-            for entry in images.entries[: 3 if len(results.arms) <= 8 else 1]:
-                lr, hr = images.pair(entry)
-                window = busiest_window(hr - bicubic(lr, images.scale), _CROP_SIDE)
-                region, inside = widened(window, _CONTEXT)
-                outputs = {arm: method(images, entry)[region].clone() for arm, method in results.methods.items()}
-                found.append(Sample(entry.name, overview(hr, window), hr[region].clone(), outputs, inside))
-        _SAMPLES[results] = found
+        count = 3 if len(results.arms) <= 8 else 1
+        usual = [Crop(images, entry) for images in results.tests[:1] for entry in images.entries[:count]]
+        _SAMPLES[results] = [_sample(results, crop) for crop in ([results.crop] if results.crop else usual)]
     return _SAMPLES[results]
 
 
+def _sample(results: Results, crop: Crop) -> Sample:
+    lr, hr = crop.images.pair(crop.entry)
+    place = crop.window or busiest_window(hr - bicubic(lr, crop.images.scale), USUAL_SIDE)
+    region, inside = widened(place, _CONTEXT)
+    outputs = {arm: method(crop.images, crop.entry)[region].clone() for arm, method in results.methods.items()}
+    return Sample(crop.entry.name, hr, place, hr[region].clone(), outputs, inside)
+
+
 def crop_psnr(output: Tensor, reference: Tensor) -> str:
-    return f"{score(output, reference, 1, 'rgb', ['psnr'])['psnr']:.2f} dB"
+    return f"{score(output, reference, 1, 'rgb', ['psnr'])['psnr']:.2f} dB (RGB)"
 
 
 def crops(results: Results) -> Section | None:
@@ -54,9 +58,14 @@ def crops(results: Results) -> Section | None:
     for sample in samples(results):
         hr = sample.reference[sample.window]
         cut = {arm: output[sample.window] for arm, output in sample.outputs.items()}
-        tiles = [(image_source(sample.thumbnail), sample.name, ""), (image_source(hr), REFERENCE, "")]
+        tiles = [
+            (image_source(overview(sample.whole, sample.place)), sample.name, ""),
+            (image_source(hr), REFERENCE, ""),
+        ]
         rows.append(blocks.gallery(tiles + [(image_source(sr), arm, crop_psnr(sr, hr)) for arm, sr in cut.items()]))
-    text = "The first test images, where bicubic errs most. Each arm shows its first seed, with the crop's RGB PSNR."
+    text = "Each arm shows its first seed, with the crop's own PSNR."
+    if not results.crop:
+        text += " These are the first test images, where bicubic errs most. The setting crop chooses another place."
     return section("Crops", *rows, blocks.caption(text)) if rows else None
 
 
@@ -68,10 +77,8 @@ def flip_maps(results: Results) -> Section | None:
             errors = flip_map(output, sample.reference)[sample.window[1:]]
             tiles.append((image_source(coloured(errors)), arm, f"mean {errors.mean():.3f}"))
         rows.append(blocks.gallery(tiles))
-    text = (
-        "The error that a viewer would notice when flipping between output and HR, from 0 (black) to 1 (pale yellow)."
-    )
-    return section("FLIP error maps", join(*rows), blocks.caption(text)) if rows else None
+    text = "The error that a viewer would notice when flipping between output and HR."
+    return section("FLIP error maps", *rows, colour_key("FLIP 0", "1"), blocks.caption(text)) if rows else None
 
 
 def wipe(results: Results) -> Section | None:

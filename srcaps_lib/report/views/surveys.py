@@ -21,7 +21,7 @@ def count(groups: list[Results]) -> str:
 def inventory(groups: list[Results], notes: list[str]) -> Section:
     if groups:
         rows = [
-            (number, group.primary[0], len(group.runs), sum(map(len, group.runs.values())), group.budget)
+            (number, group.primary[0], len(group.runs), len({draw.run for draw in group.draws} - {None}), group.budget)
             for number, group in enumerate(groups, start=1)
         ]
         body = join(
@@ -71,7 +71,7 @@ def best_and_worst(results: Results) -> Section | None:
         for entry in images.entries
         if entry.name == name
     ]
-    chart = figures.image_gains(extremes, f"{leader}: gain over bicubic in {wording.metric_heading(metric)}")
+    chart = figures.image_gains(extremes, leader, f"Gain over bicubic in {wording.primary_heading(results)}")
     return section("Best and worst images", plots([chart], "single"), blocks.gallery(tiles))
 
 

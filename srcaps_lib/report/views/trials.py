@@ -14,7 +14,7 @@ from srcaps_lib.report.html import Section, blocks, plots, section
 def tuning(conditions: list[Results]) -> Section | None:
     charts, rows, size = [], [], figures.ARMS_PER_PLOT + 1
     for results in conditions:
-        arms, label = list(results.tunings), f"Validation {wording.metric_heading(results.metric)}"
+        arms, label = list(results.tunings), f"Validation {wording.primary_heading(results)}"
         charts += [figures.tuning_curves(results, arms[at : at + size], label) for at in range(0, len(arms), size)]
         for arm, tuned in results.tunings.items():
             tried = (
@@ -37,6 +37,11 @@ def _shown(value: object) -> str:
     return f"{value:.3g}" if isinstance(value, float) else str(value)
 
 
+def _objective_label(trials: Trials) -> str:
+    protocol, name = trials.search.objective
+    return f"Validation {wording.metric_heading(METRICS[name], protocol)}"
+
+
 def trial_curves(trials: Trials) -> Section:
     search, metric = trials.search, METRICS[trials.search.objective[1]]
 
@@ -52,7 +57,7 @@ def trial_curves(trials: Trials) -> Section:
         + [_shown(trials.values[row.trial][name]) for name in search.space]
         for row in trials.standings.itertuples()
     ]
-    label = f"Validation {wording.metric_heading(metric)}"
+    label = _objective_label(trials)
     return section(
         "Trials",
         plots([figures.trial_curves(trials.reports, trials.winner, label)], "single"),
@@ -66,9 +71,9 @@ def setting_effects(trials: Trials) -> Section:
     first_step = trials.reports.step[trials.reports.step > 0].min()
     objective = trials.reports[trials.reports.step == first_step].set_index("trial").objective
     values = pd.DataFrame(trials.values).T.infer_objects().loc[objective.index]
-    charts = [
-        figures.setting_effect(values[name], objective, name, next(iter(kind)) if isinstance(kind, dict) else "choice")
-        for name, kind in trials.search.space.items()
-    ]
+    charts = []
+    for name, allowed in trials.search.space.items():
+        kind = next(iter(allowed)) if isinstance(allowed, dict) else "choice"
+        charts.append(figures.setting_effect(values[name], objective, name, kind, _objective_label(trials)))
     text = f"The objective at step {first_step:,}, before any trial was stopped. All settings vary at once."
     return section("Effect of each setting", plots(charts, "panels"), blocks.caption(text))

@@ -37,8 +37,11 @@ class Bench:
         settings = read_request(parameters, "explore").settings
         self.settings, self.scale = settings, settings.scale
         self.sources = dict(settings.methods)
-        if self.scale != 4:
-            self.sources = {name: at for name, at in self.sources.items() if name not in workbook.SHIPPED_MODELS}
+        left_out = [
+            name for name, source in self.sources.items() if self.scale != 4 and source in workbook.SHIPPED_MODELS
+        ]
+        for name in left_out:
+            del self.sources[name]
         chosen = tuple(self.sources)
         self.sources |= _finished_runs(settings.outputs, self.scale)
         self.pairs: dict[str, Callable[[], Pair]] = {
@@ -63,6 +66,7 @@ class Bench:
         self.across = slider("Across", columns.start / room[1], 0, 1, 0.01)
         self.controls = [self.methods, self.image, self.across, self.down, self.side]
         self.rows = [row(self.controls[:2]), self.own.box, row(self.controls[2:])]
+        self.notes = [f"{name} is left out, since it enlarges x4 and scale is {self.scale}." for name in left_out]
 
     @property
     def pair(self) -> Pair:

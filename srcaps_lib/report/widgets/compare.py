@@ -5,7 +5,7 @@ from markupsafe import Markup
 
 from srcaps_lib.images.crops import coloured, overview, widened
 from srcaps_lib.metrics import flip_map, score
-from srcaps_lib.report.html import blocks, image_source, join
+from srcaps_lib.report.html import blocks, colour_key, image_source, join
 from srcaps_lib.report.views.pictures import REFERENCE
 from srcaps_lib.report.widgets.bench import Bench
 from srcaps_lib.report.widgets.controls import WIDE_LABEL
@@ -31,6 +31,8 @@ def zoom_panel(bench: Bench) -> Panel:
                 errors = flip_map(output[region], hr[region])[inside[1:]]
                 source, detail = image_source(coloured(errors)), f"{detail} · FLIP {errors.mean():.3f}"
             tiles.append((source, method, detail))
-        return join(blocks.gallery(tiles), blocks.caption("Scores are the window's alone, in RGB."))
+        key = colour_key("FLIP 0", "1") if show_flip.value else ""
+        caption = blocks.caption("Scores are the window's alone, in RGB.")
+        return join(blocks.notes(bench.notes), blocks.gallery(tiles), key, caption)
 
     return Panel(bench, "Zoom", draw, [show_flip], header=bench.rows, below=[Wipe(bench)])

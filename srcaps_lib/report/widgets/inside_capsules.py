@@ -2,20 +2,36 @@
 
 from functools import lru_cache
 
+import ipywidgets
 from markupsafe import Markup
+from torch import nn
 
 from srcaps_lib.images.crops import coloured
+from srcaps_lib.models.capsules import CapsuleBlock
 from srcaps_lib.models.insides import BlockInsides, look_inside
-from srcaps_lib.report.html import blocks, image_source, join
+from srcaps_lib.report.html import blocks, colour_key, image_source, join
 from srcaps_lib.report.widgets.bench import Bench
-from srcaps_lib.report.widgets.controls import slider
+from srcaps_lib.report.widgets.controls import WIDE_LABEL, slider
 from srcaps_lib.report.widgets.panel import Panel
 
+_HAS_ROUTING = "photo"  # The shipped model whose blocks have several layers.
 _CELL = 160  # In LR pixels. A large image is looked into one such cell at a time.
+
+
+def _votes_can_agree(network: nn.Module) -> bool:
+    """A block's first layer has a single input capsule."""
+    return any(isinstance(part, CapsuleBlock) and len(part.layers) > 1 for part in network.modules())
 
 
 def capsule_panel(bench: Bench) -> Panel:
     block, capsule = slider("Block", 1, 1, 99, 1), slider("Capsule", 1, 1, 99, 1)
+
+    names = list(bench.sources)
+    if bench.scale == 4 and _HAS_ROUTING not in names:
+        names.append(_HAS_ROUTING)
+    candidates = [*reversed(bench.methods.value), *names[-1:]]
+    first = next((name for name in candidates if _votes_can_agree(bench.model(name))), candidates[0])
+    network = ipywidgets.Dropdown(options=names, value=first, description="Network", style=WIDE_LABEL)
 
     @lru_cache(16)
     def insides(method: str, image: str, top: int, left: int) -> list[BlockInsides]:
@@ -30,10 +46,9 @@ def capsule_panel(bench: Bench) -> Panel:
         rows, columns = (
             slice(axis.start - first, axis.stop - first) for axis, first in zip(window, corner, strict=True)
         )
-        candidates = ((method, insides(method, bench.image.value, *corner)) for method in reversed(bench.methods.value))
-        method, found = next(((method, found) for method, found in candidates if found), ("", []))
+        found = insides(network.value, bench.image.value, *corner)
         if not found:
-            return blocks.paragraph("Choose a method that has capsules in the list above.")
+            return blocks.paragraph(f"{network.value} has no capsules. Choose another network.")
         block.max, capsule.max = len(found), len(found[0].lengths)
         lengths = [(image_source(bench.pair[0][:, window[0], window[1]]), "Input", "")]
         for number, inside in enumerate(found, start=1):
@@ -54,16 +69,19 @@ def capsule_panel(bench: Bench) -> Panel:
             )
             for number, (shade, share) in enumerate(zip(shades, coupling, strict=True), start=1)
         ]
-        text = "The share of its inputs' votes that the capsule gets: red above the even share, blue below."
+        text = "The share of its inputs' votes that the capsule gets."
+        if not _votes_can_agree(bench.model(network.value)):
+            text += " Each of this network's layers has a single input capsule, so there are no votes to agree."
         if chosen.trained_iterations < len(steps):
             text += f" This network stops at iteration {chosen.trained_iterations}; later ones show what more would do."
         return join(
-            blocks.heading(f"{method}: length of capsule {capsule.value} in each block's last layer"),
-            blocks.gallery(lengths),
-            blocks.caption("Colours span each picture's own range, from purple (shortest) to yellow."),
-            blocks.heading(f"Coupling to that capsule in block {block.value}"),
+            blocks.heading(f"{network.value}: coupling to capsule {capsule.value} in block {block.value}"),
             blocks.gallery(steps),
+            colour_key("Less than the even share", "more", "coolwarm"),
             blocks.caption(text),
+            blocks.heading("That capsule's length in each block's last layer"),
+            blocks.gallery(lengths),
+            colour_key("Each picture's shortest", "its longest", "viridis"),
         )
 
-    return Panel(bench, "Inside the capsules", draw, [block, capsule])
+    return Panel(bench, "Inside the capsules", draw, [network, block, capsule])

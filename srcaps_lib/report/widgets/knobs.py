@@ -10,7 +10,7 @@ from srcaps_lib.images import filters
 from srcaps_lib.images.crops import coloured
 from srcaps_lib.losses.adaptive import rho
 from srcaps_lib.report import figures
-from srcaps_lib.report.html import blocks, image_source, join, plots
+from srcaps_lib.report.html import blocks, colour_key, image_source, join, plots
 from srcaps_lib.report.views.mechanisms import region_picture
 from srcaps_lib.report.widgets.bench import Bench
 from srcaps_lib.report.widgets.controls import slider
@@ -68,6 +68,6 @@ def alpha_panel(bench: Bench) -> Panel:
             (coloured(pull / pull.max().clamp(min=1e-6)), "Each pixel's pull", "on bicubic"),
         ]
         gallery = blocks.gallery([(image_source(image), *text) for image, *text in tiles])
-        return join(gallery, plot(alpha.value))
+        return join(gallery, colour_key("No pull", "the strongest"), plot(alpha.value))
 
     return Panel(bench, "The adaptive loss's alpha", draw, [alpha])

@@ -18,7 +18,7 @@ from srcaps_lib.report.html import blocks, styled
 from srcaps_lib.report.widgets.controls import WIDE_LABEL, row
 
 _LONGEST_SIDE, _SHORTEST_SIDE = 1200, 48
-_ADVICE = "Uploads over 10 MB arrive only if JupyterLab was started by make lab. A path always works."
+_ADVICE = "Uploads over 10 MB arrive only if JupyterLab was started by srcaps lab. A path always works."
 
 
 class OwnPictures:

@@ -1,0 +1,140 @@
+"""The settings in which a result's arms differ, read from their recipes, and what those differences add up to."""
+
+import math
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from itertools import combinations, product
+from typing import Any
+
+import pandas as pd
+
+from srcaps_lib.experiments import stats
+from srcaps_lib.experiments.inventory import choices_of
+from srcaps_lib.experiments.results import Results
+from srcaps_lib.models import NO_VARIANT
+from srcaps_lib.runs.recipe import Recipe
+
+Factors = dict[str, dict[str, Any]]  # For each setting, each arm's value. None where an arm has no such setting.
+
+
+def _recipes(results: Results) -> dict[str, tuple[Recipe, str]]:
+    """With the name of their training pictures."""
+    if results.jobs:
+        return {arm: (job.recipe, job.data.train.name) for arm, job in results.jobs.items()}
+    return {arm: (runs[0].config.recipe, runs[0].config.train_data) for arm, runs in results.runs.items()}
+
+
+def factors_of(results: Results) -> Factors:
+    recipes = _recipes(results)
+    losses = {arm: recipe.loss for arm, (recipe, _) in recipes.items()}
+    terms = {arm: _terms(loss) for arm, loss in losses.items()}
+    variants = {arm: recipe.variant.split("+") for arm, (recipe, _) in recipes.items()}
+    typed = {arm: choices_of(*recipe_and_data) for arm, recipe_and_data in recipes.items()}
+
+    factors: Factors = {"model": {arm: recipe.model for arm, (recipe, _) in recipes.items()}}
+    all_terms = dict.fromkeys(name for each in terms.values() for name in each)
+    if any(all(name in each for each in terms.values()) for name in all_terms):
+        for name in all_terms:  # The arms add terms to one loss, or weigh them otherwise.
+            factors[f"{name} weight"] = {arm: each.get(name, 0) for arm, each in terms.items()}
+    else:
+        factors["loss"] = losses
+    for name in dict.fromkeys(name for each in variants.values() for name in each if name != NO_VARIANT):
+        factors[name] = {arm: name in each for arm, each in variants.items()}
+    for name in dict.fromkeys(name for each in typed.values() for name in each):
+        factors[name] = {arm: typed[arm].get(name, recipes[arm][0].choices.get(name)) for arm in recipes}
+
+    start_weights = factors.pop("start_weights", {})
+    for arm, checksum in start_weights.items():
+        if checksum:
+            factors["start"][arm] = results.starts.get(arm, f"weights {checksum[-6:]}").removesuffix(" (start)")
+    return {name: values for name, values in factors.items() if len(levels_of(values)) > 1}
+
+
+def _terms(loss: str) -> dict[str, float]:
+    """As it is written, since the user's entries may not be registered now."""
+    return {term.rpartition("*")[2]: float(term.rpartition("*")[0] or 1) for term in re.split(r"(?<!\de)\+", loss)}
+
+
+def levels_of(values: dict[str, Any]) -> list[Any]:
+    """In the order of the arms, so the control's comes first."""
+    return list({repr(value): value for value in values.values()}.values())
+
+
+def chosen_factors(results: Results) -> Factors:
+    """Without those that were tuned, or that follow from another, as a default rate does from the size."""
+    factors = {name: values for name, values in factors_of(results).items() if name not in results.tuned_settings}
+
+    def follows(name: str, other: str) -> bool:
+        pairs = {(repr(factors[other][arm]), repr(factors[name][arm])) for arm in factors[name]}
+        return len(pairs) == len(levels_of(factors[other]))
+
+    for name in reversed(list(factors)):
+        if any(follows(name, other) for other in factors if other != name):
+            del factors[name]
+    return factors
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """Arms that differ in one number alone."""
+
+    name: str
+    values: dict[str, float]
+
+
+def sweeps_of(results: Results) -> list[Sweep]:
+    """For each number, its largest such set of arms."""
+    factors, sweeps = chosen_factors(results), []
+    for name, values in factors.items():
+        alike: dict[str, dict[str, float]] = defaultdict(dict)
+        for arm, value in values.items():
+            if isinstance(value, int | float) and not isinstance(value, bool):
+                others = [each[arm] for other, each in factors.items() if other != name]
+                alike[repr(others)][arm] = value
+        largest = max(alike.values(), key=len, default={})
+        if len({value for value in largest.values() if value}) > 1:  # Absent or present is a switch.
+            sweeps.append(Sweep(name, dict(sorted(largest.items(), key=lambda item: item[1]))))
+    return sweeps
+
+
+@dataclass(frozen=True)
+class FactorialEffect:
+    levels: dict[str, Any]  # One for a main effect, and several for an interaction.
+    estimate: stats.Estimate
+
+
+def factorial_effects(results: Results) -> list[FactorialEffect]:
+    """None, unless there is exactly one arm for each combination of two or more settings' values."""
+    factors = chosen_factors(results)
+    levels = {name: levels_of(values) for name, values in factors.items()}
+    arms = list(_recipes(results))
+    found = {repr([values[arm] for values in factors.values()]) for arm in arms}
+    is_full = len(factors) > 1 and len(found) == len(arms) == math.prod(map(len, levels.values()))
+    origins = {draw.origin for draw in results.draws if draw.run}
+    if not is_full or len(origins) > 1 or any(map(results.obstacle, arms)):
+        return []
+
+    by_seed = pd.DataFrame({arm: results.image_scores(arm).mean() for arm in arms}).dropna()
+    effects = []
+    for count in range(1, len(factors) + 1):
+        for names in combinations(factors, count):
+            for chosen in product(*(levels[name][1:] for name in names)):
+                changed = dict(zip(names, chosen, strict=True))
+                weights = pd.Series({arm: _weight(arm, changed, factors) for arm in arms})
+                effects.append(FactorialEffect(changed, stats.estimate((by_seed @ weights).tolist())))
+    return effects
+
+
+def _weight(arm: str, changed: dict[str, Any], factors: Factors) -> float:
+    """A difference from the first value in each changed setting, and a mean over the values of each other one."""
+    weight = 1.0
+    for name, values in factors.items():
+        levels = levels_of(values)
+        if name not in changed:
+            weight /= len(levels)
+        elif values[arm] == levels[0]:
+            weight = -weight
+        elif values[arm] != changed[name]:
+            return 0.0
+    return weight

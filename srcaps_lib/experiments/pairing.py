@@ -1,0 +1,84 @@
+"""Which stored runs the analysis compares: those that a study compared, and otherwise those that differ in an idea."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from srcaps_lib.config.groups import Design
+from srcaps_lib.config.settings import FIELDS
+from srcaps_lib.experiments.journal import Entry
+from srcaps_lib.models import NO_VARIANT
+from srcaps_lib.runs import TRIAL_SEED, Run, RunConfig
+
+
+@dataclass
+class Pairing:
+    controls: dict[str, str] = field(default_factory=dict)
+    copies: dict[str, str] = field(default_factory=dict)  # An arm is listed again for each further control.
+    tuned_settings: set[str] = field(default_factory=set)
+    look: int = 1
+    notes: list[str] = field(default_factory=list)
+
+
+def pairing_of(runs: dict[str, Run], journal: list[Entry], design: Design) -> Pairing:
+    """`runs` has one for each arm. A `control_loss` that the user has set overrules the studies."""
+    pairing, studied = Pairing(), set()
+    if "control_loss" in design.model_fields_set:
+        journal = []
+    arms = {run.folder.parent.name: arm for arm, run in runs.items()}
+    for entry in sorted(journal, key=lambda entry: bool(entry.tuned)):
+        for comparison in entry.comparisons:
+            arm, control = arms.get(comparison.arm), arms.get(comparison.control)
+            studied.add(arm)  # Also if its control is in another group, or was not chosen.
+            if arm and control and arm != control:
+                _add(pairing, arm, control, entry)
+
+    guessed = _by_likeness({arm: run.config for arm, run in runs.items()}, design.control_loss)
+    for arm, control in guessed.items():
+        if arm in studied or pairing.controls.get(control) == arm:
+            continue
+        has_idea = runs[arm].config.recipe.label != runs[control].config.recipe.label
+        if has_idea and runs[arm].folder.with_name(f"seed-{TRIAL_SEED}").exists():
+            pairing.notes.append(f"{arm} was tuned, and its control is not recorded. Its study's command records it.")
+        else:
+            pairing.controls[arm] = control
+    return pairing
+
+
+def _add(pairing: Pairing, arm: str, control: str, entry: Entry) -> None:
+    if pairing.controls.setdefault(arm, control) != control:
+        pairing.copies[f"{arm}, against {control}"] = arm
+        pairing.controls[f"{arm}, against {control}"] = control
+    pairing.look = max(pairing.look, entry.look)
+    if entry.tuned:
+        pairing.tuned_settings.add(entry.tuned)
+
+
+def _differs_in_its_idea_alone(idea: RunConfig, control: RunConfig) -> bool:
+    def rest(config: RunConfig) -> tuple[object, ...]:
+        recipe = config.recipe
+        shared_keywords = {
+            label: recipe.keywords[label] for label in idea.recipe.keywords.keys() & control.recipe.keywords.keys()
+        }
+        return recipe.model, recipe.options, shared_keywords, recipe.with_budget(loss_learning_rate=None).budget
+
+    unchanged_part = "network" if idea.recipe.variant == NO_VARIANT else "loss"
+    return rest(idea) == rest(control) and idea.has_same_code(control, unchanged_part)
+
+
+def _by_likeness(configs: dict[str, RunConfig], control_loss: str) -> dict[str, str]:
+    """An idea is compared with the same run without it, and the plain networks with the most studied one."""
+    plain = [
+        arm
+        for arm, config in configs.items()
+        if (config.recipe.loss, config.recipe.variant) == (control_loss, NO_VARIANT)
+    ]
+    controls = {}
+    for arm in configs:
+        for control in plain:
+            if arm not in plain and _differs_in_its_idea_alone(configs[arm], configs[control]):
+                controls[arm] = control
+    if not plain:
+        return controls
+    uses, usual_model = Counter(controls.values()), FIELDS["model"].default
+    first, *others = sorted(plain, key=lambda arm: (configs[arm].recipe.model != usual_model, -uses[arm], len(arm)))
+    return controls | dict.fromkeys(others, first)

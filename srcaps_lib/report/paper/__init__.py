@@ -1,0 +1,1 @@
+"""What goes into a paper: its tables, figures and methods paragraph, all made from the one result type."""

@@ -1,0 +1,142 @@
+"""The comparison table, the ablation table, and the effects of a factorial study."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from srcaps_lib.experiments.designs import value_in_short
+from srcaps_lib.experiments.factors import factorial_effects, factors_of, levels_of
+from srcaps_lib.experiments.results import Results, in_order
+from srcaps_lib.metrics import Metric
+from srcaps_lib.report import wording
+
+TICK, ABSENT = "✓", "–"
+Labels = dict[str, str]  # The user's own names for arms.
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    rank: int | None = None  # 1 is set in bold, and 2 is underlined.
+
+
+@dataclass
+class Table:
+    """Each column has a heading, and a group's name above it that may be empty."""
+
+    caption: str
+    blocks: list[list[dict[tuple[str, str], Cell]]] = field(default_factory=list)  # Rows, with a rule between blocks.
+
+    @property
+    def columns(self) -> list[tuple[str, str]]:
+        return list(dict.fromkeys(column for block in self.blocks for row in block for column in row))
+
+    def cells(self, row: dict[tuple[str, str], Cell]) -> list[Cell]:
+        return [row.get(column, Cell("")) for column in self.columns]
+
+
+def _shown_measures(results: Results) -> list[tuple[str, str, str]]:
+    """For each test set PSNR and SSIM, and the primary metric if it is another."""
+    _, protocol, primary = results.primary
+    datasets = dict.fromkeys(dataset for dataset, _, _ in results.measures)
+    wanted = [(dataset, protocol, name) for dataset in datasets for name in dict.fromkeys(("psnr", "ssim", primary))]
+    return [measure for measure in wanted if measure in results.measures]
+
+
+def _ranked(means: pd.Series, metric: Metric) -> dict[str, Cell]:
+    """By the digits that are printed, so that figures that look equal are marked alike."""
+    texts = means.map(lambda mean: f"{mean:.2f}" if metric.unit == "dB" else wording.number(mean, metric))
+    printed = texts[means.notna()].astype(float)
+    ranks = printed.rank(method="dense", ascending=not metric.higher_is_better)
+    return {
+        arm: Cell(texts[arm], int(ranks[arm]) if len(printed) > 1 else None) if arm in printed else Cell(ABSENT)
+        for arm in means.index
+    }
+
+
+def comparison_table(groups: list[Results], labels: Labels) -> Table:
+    """A block for each condition. Results that share their condition give further test sets."""
+    blocks: dict[str, dict[str, dict[tuple[str, str], Cell]]] = {}
+    for results in in_order(groups):
+        name, _, value = results.condition.partition("=")
+        is_other_set = name == "test_data"
+        block = blocks.setdefault("" if is_other_set else results.condition, {})
+        for arm in results.arms:
+            row = block.setdefault(arm, {("", "Method"): Cell(labels.get(arm, arm))})
+            if name and not is_other_set:
+                row["", name.capitalize()] = Cell(f"×{value}" if name == "scale" else value)
+            row |= {("", heading): Cell(text or ABSENT) for heading, text in wording.cost_cells(results, arm).items()}
+        means = results.summary.set_index(["dataset", "protocol", "metric", "arm"])["mean"].sort_index()
+        for measure in _shown_measures(results):
+            metric = results.metrics[measure[2]]
+            for arm, cell in _ranked(means[measure], metric).items():
+                block[arm][measure[0], wording.metric_heading(metric, measure[1])] = cell
+    caption = f"The best score is in bold, and the second is underlined. {groups[0].meter}"
+    return Table(caption, [list(block.values()) for block in blocks.values()])
+
+
+def _is_switch(values: dict[str, Any]) -> bool:
+    return all(value is None or isinstance(value, bool) for value in values.values())
+
+
+def _column_of(name: str, values: dict[str, Any]) -> tuple[str, dict[str, str]]:
+    """Its heading, and each arm's cell. A term that the arms have at one weight or not at all is a switch too."""
+    levels = levels_of(values)
+    if name.endswith(" weight") and len(levels) == 2 and 0 in levels:
+        term = name.removesuffix(" weight")
+        name = term if max(levels) == 1 else f"{max(levels):g}*{term}"
+        values = {arm: weight > 0 for arm, weight in values.items()}
+    if _is_switch(values):
+        return name, {arm: TICK if value else "" for arm, value in values.items()}
+    return name, {arm: ABSENT if value is None else value_in_short(name, value) for arm, value in values.items()}
+
+
+def ablation_table(results: Results, labels: Labels) -> Table | None:
+    columns = dict(_column_of(name, values) for name, values in factors_of(results).items())
+    if len(results.runs) < 2:
+        return None
+    dataset, rows = results.primary[0], []
+    summary = results.summary.set_index(["dataset", "protocol", "metric", "arm"]).sort_index()
+    for arm in results.runs:
+        row = {("", "Arm"): Cell(labels.get(arm, arm))}
+        row |= {("", heading): Cell(cells[arm]) for heading, cells in columns.items()}
+        row |= {("", heading): Cell(text or ABSENT) for heading, text in wording.cost_cells(results, arm).items()}
+        for measure in (each for each in _shown_measures(results) if each[0] == dataset):
+            found, metric = summary.loc[(*measure, arm)], results.metrics[measure[2]]
+            heading = wording.metric_heading(metric, measure[1])
+            row[dataset, heading] = Cell(wording.with_radius(found["mean"], found.mean_high, metric))
+        found = summary.loc[(*results.primary, arm)]
+        change = wording.with_radius(found.difference, found.difference_high, results.metric, signed=True)
+        row[dataset, f"Δ {results.metric.label}"] = Cell(results.obstacle(arm) or (change if found.control else ""))
+        rows.append(row)
+
+    seeds = max(map(len, results.runs.values()))
+    controls = list(dict.fromkeys(results.controls.values()))
+    against = labels.get(controls[0], controls[0]) if len(controls) == 1 else "each arm's control"
+    spread = f"Means over {seeds} seeds, with 95% t intervals" if seeds > 1 else "One seed each"
+    return Table(f"{spread}. Δ is the difference from {against}, paired by seed. {results.meter}", [rows])
+
+
+def effects_table(results: Results) -> Table | None:
+    factors, metric, rows = factors_of(results), results.metric, []
+    for effect in factorial_effects(results):
+        names = []
+        for name, level in effect.levels.items():
+            heading, cells = _column_of(name, factors[name])
+            cell = next(cells[arm] for arm, value in factors[name].items() if value == level)
+            names.append({TICK: heading, "": f"no {heading}"}.get(cell, f"{heading}={cell}"))
+        mean, radius = effect.estimate.mean, effect.estimate.radius()
+        row = {
+            "Effect": " × ".join(names),
+            "Kind": "main effect" if len(names) == 1 else "interaction",
+            f"Δ {wording.primary_heading(results)}": wording.with_radius(mean, mean + radius, metric, signed=True),
+            "p": "" if math.isnan(radius) else wording.p_value(effect.estimate.p_beyond()),
+        }
+        rows.append({("", heading): Cell(text) for heading, text in row.items()})
+    caption = (
+        f"On {results.primary[0]}, with 95% t intervals over paired seeds, not adjusted. A main effect is the mean "
+        "over the other settings' values. An interaction is how much one setting's effect grows with the other."
+    )
+    return Table(caption, [rows]) if rows else None

@@ -1,0 +1,154 @@
+"""From a result to a paper's tables and figures."""
+
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+import scipy.stats
+import torch
+import yaml
+from spandrel.architectures.Compact import Compact
+
+from srcaps_lib import ablate, analyse, evaluate, train
+from srcaps_lib.base.errors import SettingsError
+from srcaps_lib.experiments.factors import factorial_effects, sweeps_of
+from srcaps_lib.images import read_image
+from srcaps_lib.models import MODELS
+from srcaps_lib.report.views.pictures import samples
+from tests.helpers import ROOT, picture, save, train_one, write_pictures
+from tests.own_code.networks import Correcting
+
+
+def rows_of(path):
+    """Of a Markdown table, by their headings."""
+    lines = [line[2:-2].split(" | ") for line in path.read_text().splitlines() if line.startswith("|")]
+    return [dict(zip(lines[0], line, strict=True)) for line in lines[2:]]
+
+
+def compiles(folder, text):
+    if not shutil.which("pdflatex"):
+        pytest.skip("pdflatex is not on PATH")
+    (folder / "page.tex").write_text(text)
+    done = subprocess.run(["pdflatex", "-interaction=nonstopmode", "page.tex"], cwd=folder, capture_output=True)
+    assert done.returncode == 0, done.stdout[-2000:]
+    return b"Missing character" not in (folder / "page.log").read_bytes()
+
+
+def test_the_comparison_marks_the_best_and_the_second_in_each_column(small_data):
+    write_pictures("other", 1, seed=4)
+    methods = {"Bicubic": "bicubic", "A_1 & 50%": "pretrained", "Photo": "photo"}
+    report = evaluate(methods=methods, test_data="test,other", protocols="y", metrics="psnr,ssim")
+    folder = report.save_report().parent
+    rows = rows_of(folder / "comparison.md")
+    for dataset in ("test", "other"):
+        means = report.scores.query("dataset == @dataset and metric == 'ssim'").groupby("arm", sort=False).value.mean()
+        cells = dict(zip(means, (row[f"{dataset} SSIM (Y)"] for row in rows), strict=True))
+        best, second, third = sorted(means, reverse=True)
+        assert [cells[best], cells[second], cells[third]] == [f"**{best:.4f}**", f"<u>{second:.4f}</u>", f"{third:.4f}"]
+    assert [row["Parameters"] for row in rows] == ["0", "883K", "883K"]
+    assert r"A\_1 \& 50\%" in (folder / "comparison.tex").read_text()
+    assert not report.summary.verdict.any() and "nconclusive" not in (folder / "report.html").read_text()
+
+
+def test_evaluating_across_scales_gives_each_method_those_that_it_has(small_data):
+    for scale in (2, 4):
+        torch.save(Compact(num_feat=4, num_conv=1, upscale=scale).state_dict(), f"net_x{scale}.pth")
+    methods = {"Bicubic": "bicubic", "Net": "net_x{scale}.pth", "Ours": "pretrained", "Module": Correcting(3)}
+    report = evaluate(methods=methods, across="scale=4,2,3", test_data="test", protocols="y", metrics="psnr")
+    rows = rows_of(report.save_report().parent / "comparison.md")
+    assert [f"{row['Scale']} {row['Method']}" for row in rows if row["Method"] != "Bicubic"] == [
+        *("×2 Net", "×3 Module", "×4 Net", "×4 Ours")
+    ]
+    alone = evaluate(methods="net_x2.pth", scale=2, test_data="test", protocols="y", metrics="psnr").summary
+    assert report.summary.query("condition == 'scale=2' and arm == 'Net'")["mean"].item() == alone["mean"].item()
+    assert "Under scale=2: Left out, since they have no x2 network: Ours, Module." in str(report)
+
+
+def test_a_factorial_study_gives_its_table_and_its_effects(brief):
+    MODELS["mine"] = Correcting
+    arms = {"both": {"extra": True, "loss": "l1+0.1*ssim"}}
+    study = {"model": "mine", "extra": [False, True], "loss": "l1+0.1*ssim", "arms": arms, "seeds": 3, "steps": 2}
+    report = ablate(**brief, **study, labels={"both": "Ours"}, metrics="psnr")
+    rows = rows_of(report.save_report().parent / "ablation.md")
+    assert list(rows[0])[:4] == ["Arm", r"0.1\*ssim", "extra", "Parameters"]
+    assert [[*row.values()][1:3] for row in rows] == [["", ""], ["✓", ""], ["", "✓"], ["✓", "✓"]]
+    assert rows[3]["Arm"] == "Ours" and "±" in rows[3]["test PSNR (Y, dB)"]
+
+    by_seed = report.scores.groupby(["arm", "seed"]).value.mean()
+    neither, ssim, extra, both = (by_seed[arm] for arm in ("control", "l1+0.1*ssim", "extra=True", "both"))
+    contrasts = (ssim + both - neither - extra) / 2, (extra + both - neither - ssim) / 2, both - ssim - extra + neither
+    for results in (report.groups[0], analyse(runs="all", metrics="psnr").groups[0]):
+        for effect, contrast in zip(factorial_effects(results), contrasts, strict=True):
+            low, high = scipy.stats.ttest_1samp(contrast, 0).confidence_interval()
+            assert (effect.estimate.mean, effect.estimate.radius()) == pytest.approx(
+                ((low + high) / 2, (high - low) / 2)
+            )
+    assert not factorial_effects(ablate(**brief, **study | {"arms": {}}, metrics="psnr").groups[0])
+
+
+@pytest.mark.parametrize(
+    ("study", "name", "values"),
+    [
+        ({"loss": "l1+0.1*sobel,l1+1e-5*sobel,l1+fft"}, "sobel weight", [0, 1e-5, 0.1]),
+        ({"loss": "charbonnier", "epsilon": [0.1, 0.01]}, "epsilon", [0.01, 0.1]),
+        ({"routing_iterations": "3,1", "variant": "coordconv"}, "routing_iterations", [1, 3]),
+    ],
+)
+def test_arms_that_differ_in_one_number_are_found(brief, study, name, values):
+    (sweep,) = sweeps_of(ablate(**brief, **study, seeds=1, steps=1, metrics="psnr").groups[0])
+    assert (sweep.name, list(sweep.values.values())) == (name, values)
+
+
+def test_the_methods_paragraph_says_what_ran(brief):
+    changes = {"optimizer": "Adam", "schedule": "cosine", "degradation": "jpeg=50", "ema": 0.5, "scale": 3, "steps": 3}
+    report = train(**brief, **changes)
+    paragraph = repr(report.show("methods"))
+    for fact in ("×3 on train", "3 steps", "4 random patches of 24", "flipped", "degraded by jpeg=50", "Adam (betas"):
+        assert fact in paragraph
+    for fact in ("0.0001, falling to zero along a cosine", "decay 0.5", "float32", "trained once", "luminance"):
+        assert fact in paragraph
+    assert "train (4 images, LR made by bicubic, then degraded by jpeg=50)" in report.show("design").body
+
+
+def test_the_user_chooses_the_crop(small_data):
+    (sample,) = samples(evaluate(methods="bicubic", test_data="test", crop="1:20,8,16", metrics="psnr").groups[0])
+    assert torch.equal(sample.reference[sample.window], read_image("test/1.png")[:, 8:24, 20:36])
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"crop": "7.png"}, "Unknown test picture"),
+        ({"crop": "1.png:50,8,16"}, "does not fit 1.png, which is 60x48"),
+        ({"crop": "1.png:5"}, "left,top or left,top,side"),
+        ({"labels": {"contrl": "Base"}}, "closest is 'control'"),
+    ],
+)
+def test_a_wrong_crop_or_label_is_refused_before_training(brief, changes, message):
+    with pytest.raises(SettingsError, match=message):
+        ablate(**brief, **changes)
+    assert not Path("outputs/runs").exists()
+
+
+def test_the_guides_example_compiles(small_data):
+    guide = (ROOT / "docs/publishing.md").read_text()
+    short = {"steps": 1, "seeds": 1, "precision": "float32", "protocols": "y", "metrics": "psnr,ssim"}
+    save("data/Set5/img_003_SRF_4_HR.png", picture(120, 160, seed=7))
+    write_pictures("data/Set14", 1, seed=8)
+    for name in ("DITN_Real_x4.pth", "DCTLSA_x4.pt"):
+        torch.save(Compact(num_feat=4, num_conv=1, upscale=4).state_dict(), name)
+    Path("params/quick.yaml").write_text(yaml.safe_dump({"preset": "smoke"} | small_data | short))
+    exec(re.search(r"```python\n(.*?)```", guide, re.DOTALL)[1], {})
+    assert compiles(Path("outputs/reports"), re.search(r"```latex\n(.*?)```", guide, re.DOTALL)[1])
+
+
+def test_any_name_compiles_as_text(tiny):
+    names = ["\\input{x} #1 $a^b$ ~ é ß ×", '[1] *中 Ж <a> "q" --', "50% & _"]
+    folder = train_one(tiny(steps=1)).folder
+    methods = dict.fromkeys(names, folder)
+    saved = evaluate(methods=methods, test_data="test", metrics="psnr", protocols="y").save_report().parent
+    start = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+    assert compiles(saved, start + r"\input{comparison}\par\input{summary}\par\input{methods}\end{document}")
+    assert all((saved / name).read_bytes().startswith(b"%PDF") for name in ("cost.pdf", "crops.pdf"))
