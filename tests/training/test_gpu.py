@@ -1,47 +1,189 @@
+"""Training and upscaling on a device, against plain PyTorch in float32 on the CPU.
+
+The same bodies run with the CPU as the device, and must fail there when the gradients are broken. So a pass on a GPU
+means something. Tests that compile come last, so that a check that runs out of time has done the others.
+"""
+
 import pytest
 import torch
 
-from srcaps_lib.data.patches import Patches
+from srcaps_lib.base.hardware import find_device
+from srcaps_lib.models.fused_layers import EvenBlock, OneStepUPNet
+from srcaps_lib.models.shortcuts import for_inference
+from srcaps_lib.optimizers import build_optimizer
+from srcaps_lib.training.completion import complete
 from srcaps_lib.training.stepper import Stepper, make_fabric
 from srcaps_lib.upscale import upscale
-from tests.helpers import one_job, picture, results_of, tensor, tiny_model, train_one
+from tests.helpers import interrupt, one_job, picture, results_of, tensor, tiny_model
 
-pytestmark = pytest.mark.gpu
-
-
-@pytest.mark.parametrize("compiled", [False, True])
-@pytest.mark.parametrize("precision", ["float32", "bf16", "float16"])
-def test_training_follows_the_cpu(tiny, precision, compiled):
-    cpu = train_one(tiny(loss="l1+adaptive", output_dir="cpu"))
-    gpu = train_one(tiny(loss="l1+adaptive", device="cuda", precision=precision, compile=compiled))
-    assert gpu.provenance["compiled"] == compiled
-    assert list(gpu.history.loss[1:]) == pytest.approx(list(cpu.history.loss[1:]), abs=0.02)
+CPU = torch.device("cpu")
+# Of the length of a layer's gradient. Each is a few times what rounding does on a CPU.
+GRADIENT_TOLERANCES = {"float32": 0.02, "bf16": 0.3, "float16": 0.3}
+UPDATE_TOLERANCE = 0.2
+LEAST_GAIN = 0.15  # dB. A CPU gains twice that.
+STEPS_TO_SETTLE = 6  # CUDA graphs are recorded, and float16 finds its scale, in the first steps.
+EVERY_KIND_OF_LOSS = "sobel_l1+adaptive+ms_ssim+three_ssim"
 
 
-@pytest.mark.parametrize("loss", ["l1", "adaptive", "three_ssim", "ms_ssim"])
-def test_a_step_never_waits_for_the_device(tiny, loss):
-    job = one_job(tiny(loss=loss, device="cuda", precision="bf16"))
-    fabric = make_fabric(torch.device("cuda:0"), "bf16")
-    stepper, patches = Stepper(job.recipe, 0, fabric), Patches(job.data.train, 24, 4, 0, fabric.device)
-    assert patches.pixels.is_cuda
-    stepper.compile(*patches.batch(0))
-    for step in range(3):  # CUDA graphs are recorded in the first steps.
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
+
+
+def plain_parts(job):
+    """The network and the loss, with no shortcut, autocast or Fabric."""
+    return job.recipe.network_at_start(job.seed).train(), job.recipe.build_loss()
+
+
+def plain_backward(network, loss, job, step):
+    lr, hr = (patches.contiguous() / 255 for patches in job.patches(CPU).batch(step))
+    loss(network(lr), hr).backward()
+
+
+def settled_stepper(job, compiled=False):
+    device = find_device(job.settings.device)
+    stepper = Stepper(job.recipe, job.seed, make_fabric(device, job.recipe.budget.precision))
+    patches = job.patches(device)
+    if compiled:
+        stepper.compile(*patches.batch(0))
+    for step in range(STEPS_TO_SETTLE):
         stepper.step(step, *patches.batch(step))
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        terms = stepper.step(3, *patches.batch(3))
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert terms.isfinite().all() and stepper.compile_failure is None
+    assert stepper.compile_failure is None and bool(stepper.compiled) == compiled
+    return stepper, patches
 
 
-def test_upscaling_equals_the_cpus():
-    model, image = tiny_model(shake=0.03, variant="coordconv+partial_conv"), tensor(picture())
-    torch.testing.assert_close(upscale(model, image), upscale(model.cuda(), image, tile=20), atol=1e-4, rtol=0)
+def assert_near(found, expected, tolerance, name):
+    error = float((found.cpu() - expected).norm() / expected.norm())
+    assert error < tolerance, f"{name} is off by {error:.0%}"
 
 
+def check_gradients(tiny, compiled=False, **changes):
+    job = one_job(tiny(start="random", **changes))  # From the interpolating start, most layers have no gradient yet.
+    stepper, patches = settled_stepper(job, compiled)
+    stepper.backward(STEPS_TO_SETTLE, *patches.batch(STEPS_TO_SETTLE))
+    scale = stepper.fabric.strategy.precision.state_dict().get("scale", 1)
+
+    network, loss = plain_parts(job)
+    network.load_state_dict(stepper.model.state_dict())
+    loss.load_state_dict(stepper.loss.state_dict())
+    plain_backward(network, loss, job, STEPS_TO_SETTLE)
+    for plain, ours in ((network, stepper.model), (loss, stepper.loss)):
+        for name, weights in plain.named_parameters():
+            found = ours.get_parameter(name).grad / scale
+            assert_near(found, weights.grad, GRADIENT_TOLERANCES[job.recipe.budget.precision], name)
+
+
+def check_updates(tiny, **changes):
+    """Of a whole run that is interrupted, resumed and averaged."""
+    settings = tiny(start="random", loss="sobel_l1", learning_rate=1e-3, schedule="constant", ema=0.5, **changes)
+    interrupt(settings, at_step=5)
+    job = one_job(settings)
+    assert 0 < job.run.step < job.recipe.budget.steps
+    complete(job)
+
+    budget = job.recipe.budget
+    network, loss = plain_parts(job)
+    start = {name: weights.clone() for name, weights in network.state_dict().items()}
+    groups = [{"params": list(network.parameters()), "lr": budget.learning_rate}]
+    optimizer = build_optimizer(budget.optimizer, groups, budget.beta2, budget.optimizer_options)
+    average = {}
+    for step in range(budget.steps):
+        optimizer.zero_grad()
+        plain_backward(network, loss, job, step)
+        optimizer.step()
+        average = {name: (average.get(name, now) + now) / 2 for name, now in network.state_dict().items()}
+    for name, found in job.run.read_weights().items():
+        assert_near(found - start[name], average[name] - start[name], UPDATE_TOLERANCE, name)
+
+
+def check_gain(tiny, **changes):
+    """On a photograph that the run has not seen. The start is about as good as bicubic."""
+    pictures = {"train_data": "builtin_train", "validation_data": "builtin_smoke"}
+    job = one_job(tiny(steps=100, batch_size=8, learning_rate=5e-3, scale=2, validations=1, **pictures, **changes))
+    complete(job)
+    before, after = job.run.history.validation_psnr.dropna()
+    assert after > before + LEAST_GAIN, f"the gain is off by {before + LEAST_GAIN - after:.2f} dB"
+
+
+@pytest.mark.parametrize("precision", ["float32", "bf16"])
+@pytest.mark.parametrize("loss", ["sobel_l1", "adaptive", "ms_ssim+three_ssim"])
+def test_gradients_are_the_plain_networks(tiny, device, precision, loss):
+    check_gradients(tiny, device=device, precision=precision, loss=loss)
+
+
+@pytest.mark.gpu
+def test_gradients_survive_float16s_loss_scaling(tiny):
+    check_gradients(tiny, device="cuda", precision="float16", loss="l1")
+
+
+@pytest.mark.parametrize("optimizer", ["Muon", "Adam"])
+def test_a_resumed_average_moves_as_the_plain_networks(tiny, device, optimizer):
+    check_updates(tiny, device=device, optimizer=optimizer)
+
+
+def test_training_gains(tiny, device):
+    check_gain(tiny, device=device, precision="auto")
+
+
+@pytest.mark.parametrize(
+    ("check", "precision", "spoil"),
+    [
+        (check_gradients, "bf16", torch.zeros_like),  # bf16 has the widest tolerance.
+        (check_gradients, "bf16", torch.randn_like),
+        (check_gradients, "bf16", torch.neg),
+        (check_updates, "float32", torch.neg),
+        (check_gain, "float32", torch.zeros_like),
+    ],
+)
+def test_the_checks_fail_with_broken_gradients(tiny, monkeypatch, check, precision, spoil):
+    backward = Stepper.backward
+
+    def broken_backward(stepper, *batch):
+        terms = backward(stepper, *batch)
+        for weights in stepper.model.parameters():
+            weights.grad.copy_(spoil(weights.grad))
+        return terms
+
+    monkeypatch.setattr(Stepper, "backward", broken_backward)
+    with pytest.raises(AssertionError, match="is off by"):
+        check(tiny, precision=precision)
+
+
+@pytest.mark.parametrize("options", [{"routing_iterations": 1}, {"variant": "coordconv+partial_conv"}], ids=str)
+def test_fused_and_tiled_upscaling_is_the_plain_networks(device, options):
+    model, image = tiny_model(shake=0.03, **options).eval(), tensor(picture(70, 80))
+    with torch.no_grad():
+        expected = model(image[None])[0].clamp(0, 1)
+    model.to(device)
+    if "variant" not in options:
+        assert {EvenBlock, OneStepUPNet} <= {type(part) for part in for_inference(model).modules()}
+    for tile in (None, 40):
+        torch.testing.assert_close(upscale(model, image, tile), expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.gpu
 def test_workers_share_a_gpu(tiny):
     results = results_of(
         tiny(device="cuda", precision="auto", workers=2, ema=0.9, gradient_clip=1, degradation="jpeg=50")
     )
     assert results.failures == [] and "CPU" not in results.runs["control"][0].provenance["device"]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_step_never_waits_for_the_device(tiny, compiled):
+    job = one_job(tiny(device="cuda", precision="auto", loss=EVERY_KIND_OF_LOSS, start="random", ema=0.9))
+    stepper, patches = settled_stepper(job, compiled)
+    assert patches.pixels.is_cuda
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        terms = stepper.step(STEPS_TO_SETTLE, *patches.batch(STEPS_TO_SETTLE))
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert terms.isfinite().all() and stepper.compile_failure is None
+
+
+@pytest.mark.gpu
+def test_compiled_gradients_are_the_plain_networks(tiny):
+    """It has the graph of the test above, so it need not wait for the compiler again."""
+    check_gradients(tiny, compiled=True, device="cuda", precision="auto", loss=EVERY_KIND_OF_LOSS)
