@@ -2,8 +2,11 @@ PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 # The development install skips compiling 20,000 files, so Python must keep the bytecode of those it imports.
 unexport PYTHONDONTWRITEBYTECODE
+# The versions that CI tests. `pip install .` by itself takes the newest that pyproject.toml allows.
+LOCK = requirements-lock.txt
+INSTALL = PIP_CONSTRAINT=$(LOCK) .venv/bin/python -m pip install
 
-.PHONY: demo test lint docs bench lab
+.PHONY: demo test lint docs bench lab lock
 
 demo: .venv/.installed
 	papermill notebooks/ablation.ipynb outputs/ablation.ipynb -p loss sobel_l1 --log-output --no-progress-bar
@@ -28,13 +31,19 @@ lab: .venv/.installed
 	jupyter lab --LabApp.default_url=/lab/tree/notebooks/explore.ipynb \
 		--ServerApp.tornado_settings="{'websocket_max_message_size': 2147483648}"
 
+# Moves every package to its newest release, for all systems and all supported Pythons.
+lock: | .venv/bin/python
+	.venv/bin/python -m pip install uv
+	uv pip compile pyproject.toml --extra dev --universal --python-version 3.11.4 --upgrade --no-annotate \
+		--custom-compile-command "make lock" --quiet --output-file $(LOCK)
+
 .venv/bin/python:
 	$(PYTHON) -m venv .venv
 
-.venv/.installed: pyproject.toml | .venv/bin/python
-	.venv/bin/python -m pip install --editable .
+.venv/.installed: pyproject.toml $(LOCK) | .venv/bin/python
+	$(INSTALL) --editable .
 	touch $@
 
-.venv/.installed-dev: pyproject.toml | .venv/bin/python
-	.venv/bin/python -m pip install --no-compile --editable ".[dev]"
+.venv/.installed-dev: pyproject.toml $(LOCK) | .venv/bin/python
+	$(INSTALL) --no-compile --editable ".[dev]"
 	touch $@ .venv/.installed

@@ -22,7 +22,7 @@ dependencies:
   - pylatexenc>=2.10
   - pyyaml>=6
   - safetensors>=0.4
-  - scikit-image>=0.25
+  - scikit-image>=0.25,<0.27
   - scipy>=1.13
   - seaborn>=0.13
   - tifffile>=2024.8
@@ -31,7 +31,7 @@ dependencies:
   # PyTorch's own wheels bring their CUDA libraries, so it, what is built on it, and the newest releases come from PyPI.
   - pip:
       - filelock>=4.7
-      - flip-evaluator>=1.7
+      - flip-evaluator>=1.7; sys_platform != 'linux' or platform_machine != 'aarch64'
       - imagecodecs>=2024.9
       - kornia>=0.10
       - lightning-fabric>=2.5

@@ -1,13 +1,17 @@
 import os
+import re
 import subprocess
 import sys
 import tomllib
+from itertools import chain
 from pathlib import Path
 
 import yaml
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from srcaps_lib import cli
-from tests.helpers import ROOT, papermill, report_folder
+from tests.helpers import ROOT, only, papermill, report_folder
 
 
 def test_environment_and_pyproject_list_the_same_packages():
@@ -39,3 +43,19 @@ def test_a_built_wheel_works_outside_the_checkout(tmp_path, monkeypatch):
     )
     papermill("ablation", loss="sobel_l1", protocols="y")
     assert "sobel_l1" in (report_folder() / "report.html").read_text()
+
+
+def test_the_lock_pins_all_that_make_installs_and_names_no_place():
+    lines = [line for line in (ROOT / "requirements-lock.txt").read_text().splitlines() if not line.startswith("#")]
+    pins = [Requirement(line) for line in lines]
+    assert all(pin.url is None and only(pin.specifier).operator == "==" for pin in pins)
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    for wanted in map(Requirement, chain(project["dependencies"], *project["optional-dependencies"].values())):
+        versions = [only(pin.specifier).version for pin in pins if pin.name == canonicalize_name(wanted.name)]
+        is_pinned = versions and all(version in wanted.specifier for version in versions)
+        assert is_pinned or wanted.name == project["name"], f"Run `make lock` for {wanted}"
+
+
+def test_nothing_private_is_imported_from_torch_at_start_up():
+    private = re.compile(r"^(from|import) torch[\w.]*(\._| import _)", re.MULTILINE)
+    assert [path.name for path in (ROOT / "srcaps_lib").rglob("*.py") if private.search(path.read_text())] == []
