@@ -6,6 +6,7 @@ import io
 import json
 import os
 import re
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
@@ -19,6 +20,7 @@ from filelock import FileLock, Timeout
 from srcaps_lib.base.errors import BusyError, StorageError, WriteError
 
 PARTIAL_SUFFIX = ".partial"
+_PAUSES = (0.01, 0.1, 0.5, 1, 3)  # Seconds.
 _FORMULA_START = r"^(?=[=+\-@\t\r'])"
 
 
@@ -45,10 +47,20 @@ def atomic_file(path: Path) -> Iterator[IO[bytes]]:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            os.replace(partial, path)
+            _replace(partial, path)
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+def _replace(new: Path, old: Path) -> None:
+    """Windows refuses while another process reads the old file, as a parent reads its workers' progress."""
+    for pause in _PAUSES:
+        try:
+            return os.replace(new, old)
+        except PermissionError:
+            time.sleep(pause)
+    return os.replace(new, old)
 
 
 @contextmanager
