@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, optim
-from torch.optim._muon import _adjust_lr
 
 from srcaps_lib.base.errors import SettingsError, choose
 from srcaps_lib.base.hardware import best_precision
@@ -17,6 +16,12 @@ from srcaps_lib.base.hardware import best_precision
 _MUON_MOMENTUM, _TORCHS_MOMENTUM = 0.9, 0.95
 _WARM_UP = 0.1
 _BETA1 = 0.9
+# What the rate of a matrix is multiplied by, for each `adjust_lr_fn` of torch.optim.Muon.
+_RATE_FACTORS: dict[str, Callable[[int, int], float]] = {
+    "original": lambda rows, columns: math.sqrt(max(1, rows / columns)),
+    "match_rms_adamw": lambda rows, columns: 0.2 * math.sqrt(max(rows, columns)),
+    "spectral_unclamped": lambda rows, columns: math.sqrt(rows / columns),
+}
 
 
 def _is_optimizer(candidate: Any) -> bool:
@@ -72,10 +77,14 @@ class KernelMuon(optim.Optimizer):
     torch's own takes only matrices, and always iterates in bf16, which is 14 times slower on a CPU without it.
     """
 
+    # float16's scaler then hands over its scale, and whether it overflowed. Otherwise it would wait for the GPU.
+    _step_supports_amp_scaling = True
+
     def __init__(self, groups: list[dict[str, Any]], beta2: float, **options: Any) -> None:
         super().__init__(groups, {})
         chosen: dict[str, Any] = {"weight_decay": 0, "adjust_lr_fn": "match_rms_adamw", **options}
         self.options = optim.Muon([torch.empty(1, 1)], **chosen).defaults
+        self.adjustment = choose("adjust_lr_fn", self.options["adjust_lr_fn"] or "original", _RATE_FACTORS)
         self.kernels = [p for p in groups[0]["params"] if p.ndim == 4 and min(p.shape[:2]) > 3]
         self.momenta = [torch.zeros_like(_matrix(kernel)) for kernel in self.kernels]
         rest = [p for p in groups[0]["params"] if not any(p is kernel for kernel in self.kernels)]
@@ -86,21 +95,30 @@ class KernelMuon(optim.Optimizer):
     def step(self, closure: Any = None) -> Any:
         for ours, adams in zip(self.param_groups, self.adam.param_groups, strict=True):
             adams["lr"] = ours["lr"]
+        scale, overflowed = getattr(self, "grad_scale", None), getattr(self, "found_inf", None)
+        vars(self.adam).update(grad_scale=scale, found_inf=overflowed)
         self.adam.step()
         rate, options = self.param_groups[0]["lr"], self.options
         by_shape = defaultdict(list)  # Kernels of one shape are orthogonalised together.
         for kernel, momentum in zip(self.kernels, self.momenta, strict=True):
             if kernel.grad is not None:
-                gradient = _matrix(kernel.grad)
+                gradient = _matrix(kernel.grad) if scale is None else _matrix(kernel.grad) / scale
+                if overflowed is not None:  # Such a step changes nothing, not even the momentum.
+                    gradient = gradient.where(overflowed == 0, momentum)
                 momentum.lerp_(gradient, 1 - options["momentum"])
                 direction = gradient.lerp(momentum, options["momentum"]) if options["nesterov"] else momentum
                 by_shape[direction.shape].append((kernel, direction))
+        decay: float | Tensor = rate * options["weight_decay"]
+        if overflowed is not None:
+            decay = decay * (overflowed == 0)
         for shape, pairs in by_shape.items():
             updates = self._orthogonalised(torch.stack([direction for _, direction in pairs]))
+            if overflowed is not None:
+                updates *= overflowed == 0
             for (kernel, _), update in zip(pairs, updates, strict=True):
                 update = update.unflatten(1, (*kernel.shape[2:], -1)).permute(0, 3, 1, 2)
-                kernel.mul_(1 - rate * options["weight_decay"])
-                kernel.sub_(update, alpha=_adjust_lr(rate, options["adjust_lr_fn"], shape))
+                kernel.mul_(1 - decay)
+                kernel.sub_(update, alpha=rate * _RATE_FACTORS[self.adjustment](*shape))
 
     def _orthogonalised(self, matrices: Tensor) -> Tensor:
         """By Newton-Schulz iterations, which bring every singular value near 1."""

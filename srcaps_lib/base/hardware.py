@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 import torch
@@ -64,6 +65,21 @@ def using_threads(count: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+@contextmanager
+def gpu_convolutions(tuned: bool) -> Iterator[None]:
+    """Float32 keeps all its bits: by default a GPU rounds it to TF32, which moves an edge loss's gradient by 9%.
+
+    `tuned` has cuDNN time its algorithms for each new shape, which repays only where shapes repeat.
+    """
+    cudnn: Any = torch.backends.cudnn
+    before = cudnn.benchmark, cudnn.conv.fp32_precision  # Reading allow_tf32 raises, once a user has set this.
+    cudnn.benchmark, cudnn.conv.fp32_precision = tuned, "ieee"
+    try:
+        yield
+    finally:
+        cudnn.benchmark, cudnn.conv.fp32_precision = before
 
 
 def best_precision(device: torch.device) -> str:

@@ -10,6 +10,7 @@ from srcaps_lib.experiments.designs import Study
 from srcaps_lib.experiments.planning import Planner
 from srcaps_lib.experiments.study import announce_plan, jobs_of, tune
 from srcaps_lib.experiments.tuning import LEAST_TRIALS, tunings_of
+from srcaps_lib.metrics import METRICS
 from srcaps_lib.training.completion import Outcome, complete
 from srcaps_lib.training.job import Job
 from srcaps_lib.training.rehearsal import step_seconds
@@ -60,7 +61,8 @@ def forecast(studies: list[Study], planner: Planner) -> Forecast:
         tested = _pixels(*job.data.tests)
         enlarged = validations * _pixels(job.data.validation) + tested
         steps = budget.steps - done + _ENLARGING_OVER_TRAINING * enlarged / (budget.batch_size * budget.patch_size**2)
-        return paces[alike] * steps + tested * sum(_SLOW_METRICS.get(name, _OTHER_METRICS) for _, name in job.metrics)
+        on_cpu = [name for _, name in job.metrics if not (planner.is_on_gpu and METRICS[name].uses_device)]
+        return paces[alike] * steps + tested * sum(_SLOW_METRICS.get(name, _OTHER_METRICS) for name in on_cpu)
 
     rows = []
     for label, job in (trials | seeds).items():
@@ -73,6 +75,8 @@ def forecast(studies: list[Study], planner: Planner) -> Forecast:
     table = pd.DataFrame(rows, columns=["run", "state", "seconds", "gigabytes", "folder"])
     later = sum(seconds(tuning.job(0)) * (LEAST_TRIALS - _FIRST_ROUND) for tuning in unsettled if not tuning.scores)
     workers = max(min(planner.capacity.workers, int((table.seconds > 0).sum())), 1)
-    total = max((table.seconds.sum() + later) / workers, table.seconds.max())
+    # Workers on one GPU take turns. What they gain by filling each other's pauses is not counted.
+    side_by_side = min(workers, len(planner.capacity.devices)) if planner.is_on_gpu else workers
+    total = max((table.seconds.sum() + later) / side_by_side, table.seconds.max())
     together = min(workers, planner.capacity.workers_per_device)
     return Forecast(table, total, table.gigabytes.max() * together, workers, bool(unsettled))

@@ -8,9 +8,6 @@ EDGE_THRESHOLD = 0.12
 SMOOTH_THRESHOLD = 0.06
 REGIONS = ("edge", "texture", "smooth")
 
-# Each kernel's absolute taps sum to 8, as Sobel's do.
-_DIAGONALS = (((0, 1, 2), (-1, 0, 1), (-2, -1, 0)), ((2, 1, 0), (1, 0, -1), (0, -1, -2)))
-_MIXED_DERIVATIVE = ((2, 0, -2), (0, 0, 0), (-2, 0, 2))
 _EPSILON = 1e-6  # Keeps the gradient of a magnitude finite on flat patches.
 
 
@@ -20,18 +17,28 @@ def luminance(image: Tensor) -> Tensor:
     return (16 + 65.481 * red + 128.553 * green + 24.966 * blue) / 255
 
 
+def _offsets(image: Tensor, reach: int = 1) -> tuple[Tensor, Tensor]:
+    """x and y of a kernel's taps, as a row and a column.
+
+    Kernels are computed from these on the image's device. Kornia's own are sent there at each call, which waits.
+    """
+    offsets = torch.arange(-reach, reach + 1, dtype=image.dtype, device=image.device)
+    return offsets[None], offsets[:, None]
+
+
+def _filtered(image: Tensor, kernel: Tensor) -> Tensor:
+    """Each kernel's absolute taps sum to 8, as Sobel's do."""
+    return kornia.filters.filter2d(image, kernel[None], border_type="replicate")
+
+
 def gradients(image: Tensor) -> tuple[Tensor, Tensor]:
     """Sobel's d/dx and d/dy per channel, not divided by 8."""
-    along_x, along_y = kornia.filters.spatial_gradient(image.contiguous(), normalized=False).unbind(2)
-    return along_x, along_y
+    x, y = _offsets(image)
+    return _filtered(image, x * (2 - y.abs())), _filtered(image, y * (2 - x.abs()))
 
 
 def _magnitude(*responses: Tensor) -> Tensor:
     return torch.sqrt(sum((response.square() for response in responses[1:]), responses[0].square() + _EPSILON))
-
-
-def _filtered(image: Tensor, taps: tuple[tuple[int, ...], ...]) -> Tensor:
-    return kornia.filters.filter2d(image, image.new_tensor([taps]), border_type="replicate")
 
 
 def sobel_edges(image: Tensor) -> Tensor:
@@ -40,17 +47,22 @@ def sobel_edges(image: Tensor) -> Tensor:
 
 def diagonal_edges(image: Tensor) -> Tensor:
     """The magnitude of Sobel turned by 45 degrees both ways."""
-    return _magnitude(*(_filtered(image, taps) for taps in _DIAGONALS))
+    x, y = _offsets(image)
+    return _magnitude(_filtered(image, x - y), _filtered(image, x + y))
 
 
 def corner_edges(image: Tensor) -> Tensor:
     """The magnitude of d2/dxdy."""
-    return _magnitude(_filtered(image, _MIXED_DERIVATIVE))
+    x, y = _offsets(image)
+    return _magnitude(_filtered(image, 2 * x * y))
 
 
 def unsharp(image: Tensor, sigma: float = 1.0) -> Tensor:
     """A 5x5 unsharp mask, clamped to [0, 1]."""
-    return kornia.filters.unsharp_mask(image, (5, 5), (sigma, sigma)).clamp(0, 1)
+    x, _ = _offsets(image, reach=2)
+    taps = torch.exp(-(x**2) / (2 * sigma**2))
+    blurred = kornia.filters.filter2d_separable(image, taps, taps, normalized=True)
+    return (2 * image - blurred).clamp(0, 1)
 
 
 def edge_strength(image: Tensor) -> Tensor:

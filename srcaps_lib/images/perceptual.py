@@ -2,6 +2,7 @@
 
 import warnings
 from functools import cache
+from importlib import resources
 from pathlib import Path
 
 import safetensors.torch
@@ -10,21 +11,22 @@ from torch import Tensor, nn
 
 from srcaps_lib.base import workbook
 from srcaps_lib.base.errors import SettingsError, StorageError
+from srcaps_lib.base.weights import read_weights_file
 
 VGG_REPOSITORY, VGG_FILE = "timm/vgg16.tv_in1k", "data/vgg16/model.safetensors"
 
 
 def lpips(sr: Tensor, hr: Tensor) -> Tensor:
-    return lpips_network()(sr, hr, normalize=True)
+    return lpips_network(sr.device)(sr, hr, normalize=True)
 
 
-def lpips_network() -> nn.Module:
-    """One frozen network, which all callers share."""
-    return _network(workbook.resolve(VGG_FILE))
+def lpips_network(device: torch.device | str = "cpu") -> nn.Module:
+    """One frozen network on each device, which all callers share."""
+    return _network(workbook.resolve(VGG_FILE), torch.device(device))
 
 
 @cache
-def _network(weights: Path) -> nn.Module:
+def _network(weights: Path, device: torch.device) -> nn.Module:
     try:
         from huggingface_hub import hf_hub_download
         from lpips import LPIPS
@@ -41,7 +43,11 @@ def _network(weights: Path) -> nn.Module:
         ) from error
     # pnet_rand stops the package from fetching the backbone itself. It builds it in a way that torchvision warns of.
     with warnings.catch_warnings(action="ignore"), torch.random.fork_rng(devices=[]):
-        network = LPIPS(net="vgg", pnet_rand=True, verbose=False)
+        network = LPIPS(net="vgg", pnet_rand=True, pretrained=False, verbose=False)
+    # The package's own layers are in a format that the newest torch does not read safely.
+    linear = read_weights_file(Path(str(resources.files("lpips") / "weights/v0.1/vgg.pth")))
+    for name, values in linear.items():
+        network.get_parameter(name).data.copy_(values)
     # It cuts VGG's layers into slices, and keeps their numbers.
     network.net.load_state_dict({key: stored["features." + key.split(".", 1)[1]] for key in network.net.state_dict()})
-    return network.requires_grad_(False)
+    return network.requires_grad_(False).to(device)

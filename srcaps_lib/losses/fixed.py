@@ -75,7 +75,8 @@ def ms_ssim(sr: Tensor, hr: Tensor) -> Tensor:
     index = torch.ones((), device=sr.device)
     for level, weight in enumerate(weights):
         if level:
-            sr, hr = (functional.avg_pool2d(image, 2, ceil_mode=True) for image in (sr, hr))
+            # With channels last, pooling's backward pass may abort on Apple's GPUs.
+            sr, hr = (functional.avg_pool2d(image.contiguous(), 2, ceil_mode=True) for image in (sr, hr))
         similarity, contrast = ssim_maps(sr, hr)
         factor = (similarity if level + 1 == scales else contrast).mean((2, 3))
         # A fractional power has no value below zero and no gradient at it.

@@ -66,7 +66,7 @@ def _plain_copy(batch: Tensor) -> Tensor:
 
 def _one_number(name: str, term: Any, like: Tensor) -> Tensor:
     if isinstance(term, int | float):  # As for a term that has not begun yet.
-        return like.new_tensor(term)
+        return like.new_full((), term)
     if isinstance(term, Tensor) and term.numel() == 1:
         return term.reshape(())
     if isinstance(term, Tensor):

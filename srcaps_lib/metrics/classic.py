@@ -1,14 +1,17 @@
 """The metrics that need no weights. Each takes an output and its reference, (1, C, H, W) in [0, 1]."""
 
 import math
+from importlib.util import find_spec
 
-import flip_evaluator
 import torch
 from torch import Tensor
 
+from srcaps_lib.base.errors import SettingsError
 from srcaps_lib.images import regions
 from srcaps_lib.images.filters import gradients, region_masks
 from srcaps_lib.images.ssim import ssim_maps
+
+HAS_FLIP = find_spec("flip_evaluator") is not None  # It has no wheel for Linux on Arm.
 
 
 def psnr(sr: Tensor, hr: Tensor) -> float:
@@ -35,6 +38,10 @@ def ms_ssim(sr: Tensor, hr: Tensor) -> Tensor:
 
 def flip_errors(sr: Tensor, hr: Tensor) -> Tensor:
     """Andersson et al. 2020, as (H, W)."""
+    if not HAS_FLIP:
+        raise SettingsError("FLIP needs a package that is not installed. Run: pip install flip-evaluator")
+    import flip_evaluator
+
     test, reference = (image[0].permute(1, 2, 0).contiguous().numpy() for image in (sr, hr))
     errors, _, _ = flip_evaluator.evaluate(reference, test, "LDR", applyMagma=False, computeMeanError=False)
     return torch.tensor(errors).reshape(hr.shape[2:])

@@ -28,6 +28,7 @@ class Metric:
     margin: float | None = None  # The largest difference that does not matter.
     least_side: int = 1
     by_default: bool = True  # Whether it is scored when `metrics` does not name it.
+    uses_device: bool = False  # Whether it gets its images on the GPU, where there is one.
 
 
 _rising = partial(Metric, higher_is_better=True)
@@ -40,13 +41,19 @@ METRICS: dict[str, Metric] = {
     "three_psnr": _on_edges(classic.three_psnr, label="3-PSNR"),
     "three_ssim": _rising(classic.three_ssim, label="3-SSIM", protocols=("y",), least_side=WINDOW),
     "ms_ssim": _rising(classic.ms_ssim, label="MS-SSIM", protocols=("rgb",), least_side=161),
-    "flip": Metric(classic.flip, label="FLIP", higher_is_better=False, protocols=("rgb",)),
+    "flip": Metric(classic.flip, label="FLIP", higher_is_better=False, protocols=("rgb",), by_default=classic.HAS_FLIP),
     "psnr_horizontal": _on_edges(classic.psnr_horizontal, label="PSNR on horizontal edges"),
     "psnr_vertical": _on_edges(classic.psnr_vertical, label="PSNR on vertical edges"),
     "psnr_diagonal": _on_edges(classic.psnr_diagonal, label="PSNR on diagonal edges"),
     "diagonal_gap": _on_edges(classic.diagonal_gap, label="Diagonal less upright PSNR"),
     "lpips": Metric(
-        perceptual.lpips, label="LPIPS-VGG", higher_is_better=False, protocols=("rgb",), least_side=16, by_default=False
+        perceptual.lpips,
+        label="LPIPS-VGG",
+        higher_is_better=False,
+        protocols=("rgb",),
+        least_side=16,
+        by_default=False,
+        uses_device=True,
     ),
 }
 ORIENTATION_METRICS = ("psnr_horizontal", "psnr_vertical", "psnr_diagonal", "diagonal_gap")

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from srcaps_lib.base.errors import DataError, choose
+from srcaps_lib.base.hardware import gpu_convolutions
 from srcaps_lib.images import crop_to_multiple, quantize
 from srcaps_lib.images.filters import luminance
 from srcaps_lib.metrics import classic
@@ -29,11 +30,17 @@ def missing_reason(metric: str) -> str:
 
 @torch.no_grad()
 def score(
-    sr: Tensor, hr: Tensor, scale: int = 4, protocol: str = "y", metrics: Iterable[str] | None = None
+    sr: Tensor,
+    hr: Tensor,
+    scale: int = 4,
+    protocol: str = "y",
+    metrics: Iterable[str] | None = None,
+    device: torch.device | str = "cpu",
 ) -> dict[str, float]:
     """Score one RGB image (3, H, W) in [0, 1]. A metric that the image is too small for is NaN.
 
-    The output is clamped and rounded to 8 bits, and the reference is cropped to a multiple of `scale`.
+    The output is clamped and rounded to 8 bits, and the reference is cropped to a multiple of `scale`. LPIPS runs on
+    `device`, and the other metrics on the CPU.
     """
     protocol = choose("protocol", protocol, PROTOCOLS)
     usual = (name for _, name in metrics_of((protocol,)) if name not in ORIENTATION_METRICS)
@@ -43,10 +50,13 @@ def score(
         sr, hr = (luminance(image[..., scale:-scale, scale:-scale]) for image in (sr, hr))
 
     def value(metric: Metric) -> float:
+        if min(hr.shape[2:]) < metric.least_side:
+            return math.nan
+        place = device if metric.uses_device else "cpu"
         # Copies, so that a function that works in place cannot change the next one's score.
-        return float(metric.function(sr.clone(), hr.clone())) if min(hr.shape[2:]) >= metric.least_side else math.nan
+        return float(metric.function(sr.to(place, copy=True), hr.to(place, copy=True)))
 
-    with torch.autocast("cpu", enabled=False):
+    with torch.autocast("cpu", enabled=False), gpu_convolutions(tuned=False):
         return {name: value(METRICS[name]) for name in names}
 
 

@@ -35,7 +35,8 @@ class UPNet(nn.Module):
                 # Between the two x2 steps, the interpolated colours join the first three feature channels.
                 colours = bicubic(image, 2).to(features.dtype)
                 features = features + functional.pad(colours, (0, 0, 0, 0, 0, features.shape[1] - COLOURS))
-        if self.folds:
+        # Some releases of torch compile a channels-last transposed convolution wrongly.
+        if self.folds and not torch.compiler.is_dynamo_compiling():
             output = self._last_step_folded(features)
         else:
             output = self.to_rgb(functional.pixel_shuffle(self.steps[-1](features), self.factors[-1]))

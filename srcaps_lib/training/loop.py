@@ -14,6 +14,7 @@ from srcaps_lib.base.hardware import find_device, reusing_memory, using_threads
 from srcaps_lib.base.randomness import seeded
 from srcaps_lib.metrics import score
 from srcaps_lib.models.cost import count_parameters
+from srcaps_lib.training.capacity import multiply_adds_per_step
 from srcaps_lib.training.job import Job
 from srcaps_lib.training.loggers import open_loggers
 from srcaps_lib.training.provenance import provenance
@@ -24,8 +25,9 @@ if TYPE_CHECKING:
     from lightning_fabric import Fabric
 
 _HISTORY_ROWS = 50
-# Multiply-adds of a whole run's forward passes, from which compiling saves more time than it takes.
-_COMPILE_FROM = {"cpu": 1e13, "cuda": 1e14}
+_CPU_COMPILES_FROM = 1e13  # Multiply-adds of a whole run's forward passes.
+# Steps. A GPU saves the launch of each kernel, however small the network: about 10 ms a step, for a minute's compiling.
+_GPU_COMPILES_FROM = 6000
 
 # Called after every step with the steps done and the history so far.
 Observer = Callable[[int, list[dict[str, Any]]], None]
@@ -34,13 +36,19 @@ Observer = Callable[[int, list[dict[str, Any]]], None]
 def train(job: Job, observe: Observer | None = None, fabric: "Fabric | None" = None) -> None:
     """Train to the last step, from the checkpoint if there is one. The caller holds the run's lock."""
     fabric = fabric or make_fabric(find_device(job.settings.device), job.recipe.budget.precision)
-    torch.backends.cudnn.benchmark = True
     with seeded(), reusing_memory(), using_threads(torch.get_num_threads()):
         _Training(job, fabric).run_to_end(observe or (lambda step, history: None))
 
 
 def checkpoint_interval(seconds_trained: float) -> float:
     return 20 if seconds_trained < 3600 else 180
+
+
+def repays_compiling(job: Job, device: torch.device) -> bool:
+    budget = job.recipe.budget
+    if device.type == "cuda":
+        return budget.steps >= _GPU_COMPILES_FROM
+    return device.type == "cpu" and budget.steps * multiply_adds_per_step(job) >= _CPU_COMPILES_FROM
 
 
 class _Training:
@@ -96,26 +104,24 @@ class _Training:
     def _batch(self) -> tuple[Tensor, Tensor]:
         return self.patches.batch(self.step, self.fabric.global_rank, self.fabric.world_size)
 
-    def _compiles(self) -> bool:
-        if self.job.settings.compile != "auto":
-            return self.job.settings.compile == "true"
-        budget = self.budget
-        input_pixels = budget.steps * budget.batch_size * (budget.patch_size // budget.scale) ** 2
-        return self.job.multiply_adds_per_pixel * input_pixels >= _COMPILE_FROM.get(self.fabric.device.type, math.inf)
+    def _compiles(self, by_default: bool) -> bool:
+        choice = self.job.settings.compile
+        return by_default if choice == "auto" else choice == "true"
 
     def _resume(self, checkpoint: dict[str, Any]) -> None:
         self.stepper.load_state_dict(checkpoint)
         self.step, self.seconds, self.history = checkpoint["step"], checkpoint["seconds"], checkpoint["history"]
         self.unrecorded = [terms.to(self.fabric.device) for terms in checkpoint["unrecorded"]]
         torch.set_num_threads(checkpoint.get("threads", torch.get_num_threads()))  # Another count rounds otherwise.
-        if self.run.provenance["compiled"]:
+        if self._compiles(by_default=self.run.provenance["compiled"]):
             self.stepper.compile(*self._batch())
         if self.writes:
+            self.run.save_provenance(self.run.provenance | {"compiled": bool(self.stepper.compiled)})
             self.run.log(f"resumed at step {self.step}")
 
     def _begin(self) -> None:
         job = self.job
-        if self._compiles():
+        if self._compiles(by_default=repays_compiling(job, self.fabric.device)):
             self.stepper.compile(*self._batch())
         if not self.writes:
             return
@@ -169,14 +175,15 @@ class _Training:
         if self.job.extra_validation:
             followed["validation_objective"] = self.job.extra_validation
         row: dict[str, Any] = dict.fromkeys(followed, 0.0)
-        # Whole images come in many shapes, and each would be compiled and tuned anew.
-        with torch.compiler.set_stance("force_eager"), torch.backends.cudnn.flags(enabled=True, benchmark=False):
+        # Whole images come in many shapes, and each would be compiled anew.
+        with torch.compiler.set_stance("force_eager"):
             for entry in images.entries:
                 sr, (_, hr) = enlarge(images, entry), images.pair(entry)
                 if sr.isnan().any():
                     self._diverge(f"The network's output became NaN at step {self.step}.")
                 for column, (protocol, metric) in followed.items():
-                    row[column] += score(sr, hr, images.scale, protocol, [metric])[metric] / len(images)
+                    scores = score(sr, hr, images.scale, protocol, [metric], self.fabric.device)
+                    row[column] += scores[metric] / len(images)
         row["validation_data"] = f"{images.name} ({images.fingerprint[:6]})"
         self.run.log(f"step {self.step}: validation PSNR {row['validation_psnr']:.3f} dB")
         return row

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from srcaps_lib.base.errors import CodeError
-from srcaps_lib.base.hardware import reusing_memory
+from srcaps_lib.base.hardware import DTYPES, reusing_memory
 from srcaps_lib.base.own_code import explained, named
 from srcaps_lib.base.randomness import seeded
 from srcaps_lib.losses import LOSSES
@@ -26,6 +26,8 @@ _ODD_SIZE = 37, 41
 # Measured on a CPU, in bytes: a process with torch, and the peak over what the backward pass is handed.
 _PROCESS, _PEAK_OVER_SAVED = 1.2e9, {"float32": 1.35, "bf16": 1.1, "float16": 1.1}
 _COPIES_OF_WEIGHTS = 8  # Gradients, two moments, an average, and a checkpoint on its way to the disk.
+# Reasoned, not measured: CUDA's context, and the copies that stay on the GPU.
+_GPU_PROCESS, _GPU_COPIES_OF_WEIGHTS = 0.6e9, 5
 
 
 @dataclass(frozen=True)
@@ -36,9 +38,12 @@ class Needs:
     activations: float = 0
     multiply_adds_per_pixel: int = 0
 
-    def memory(self, precision: str = "float32", devices: int = 1) -> float:
+    def memory(self, precision: str = "float32", devices: int = 1, on_gpu: bool = False) -> float:
         """On each device."""
-        return _PROCESS + _COPIES_OF_WEIGHTS * self.weights + _PEAK_OVER_SAVED[precision] * self.activations / devices
+        activations = self.activations / devices
+        if on_gpu:
+            return _GPU_PROCESS + _GPU_COPIES_OF_WEIGHTS * self.weights + activations * DTYPES[precision].itemsize / 4
+        return _PROCESS + _COPIES_OF_WEIGHTS * self.weights + _PEAK_OVER_SAVED[precision] * activations
 
 
 def needs_of_weights(recipe: Recipe) -> Needs:

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
-from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from srcaps_lib.base.errors import TrainingError
+from srcaps_lib.base.hardware import gpu_convolutions
 from srcaps_lib.base.own_code import explained
 from srcaps_lib.base.randomness import seed_for, seed_generators, seeded
 from srcaps_lib.models.building import Trained, Weights
@@ -17,6 +17,7 @@ from srcaps_lib.models.probing import pictures, shaken
 from srcaps_lib.models.shortcuts import put_channels_last, safe_for_training
 from srcaps_lib.optimizers import SCHEDULES, build_optimizer, takes_channels_last
 from srcaps_lib.runs.recipe import Recipe
+from srcaps_lib.training.average import Average
 from srcaps_lib.training.held_values import HeldValues
 from srcaps_lib.training.objective import Objective
 
@@ -67,7 +68,7 @@ class Stepper:
         self.objective.to(fabric.device)
         self._take_shortcuts(trained)
         self.optimizer = self._new_optimizer()
-        self.average = self._new_average(trained) if self.budget.ema else None
+        self.average = self._new_average(self.budget.ema, trained) if self.budget.ema else None
         self.forward = fabric.setup_module(self.objective)
 
         self.loss_at_start = {name: value.cpu().clone() for name, value in self._loss_weights().items()}
@@ -95,19 +96,17 @@ class Stepper:
         with explained(f"{self.recipe.label} cannot take a step with {budget.optimizer}"):
             return build_optimizer(budget.optimizer, groups, budget.beta2, budget.optimizer_options)
 
-    def _new_average(self, trained: Trained | None) -> AveragedModel:
-        average = AveragedModel(nn.Identity(), multi_avg_fn=get_ema_multi_avg_fn(self.budget.ema))
+    def _new_average(self, decay: float, trained: Trained | None) -> Average:
         # Built, not copied: in a copy, a variant's hooks would still reach into the network that trains.
-        average.module = self.recipe.network_at_start(self.seed, trained)
+        network = self.recipe.network_at_start(self.seed, trained)
         if self.objective.layout == torch.channels_last:
-            put_channels_last(average.module)
-        average.module.to(self.fabric.device)
-        return average
+            put_channels_last(network)
+        return Average(network.to(self.fabric.device), decay)
 
     @property
     def result(self) -> nn.Module:
         """The network that is validated, scored and saved."""
-        return self.model if self.average is None else self.average.module
+        return self.model if self.average is None else self.average.network
 
     def step(self, step: int, lr: Tensor, hr: Tensor) -> Tensor:
         """Returns the loss's terms, still on the device: reading them would make the host wait."""
@@ -121,7 +120,7 @@ class Stepper:
         else:
             self.fabric.strategy.precision.optimizer_step(self.optimizer)
         if self.average is not None:
-            self.average.update_parameters(self.model)
+            self.average.update(self.model, is_first=step == 0)
         return values
 
     def _gradients(self, step: int, lr: Tensor, hr: Tensor) -> Tensor:
@@ -131,9 +130,11 @@ class Stepper:
                 scaler.unscale_(self.optimizer)
             nn.utils.clip_grad_norm_(self.objective.parameters(), self.budget.gradient_clip)
         if self.fabric.world_size > 1:
-            return self.fabric.all_reduce(values)  # type: ignore[return-value]
+            torch.distributed.all_reduce(values)  # Fabric's own begins with a barrier, at which the host waits.
+            values /= self.fabric.world_size
         return values
 
+    @gpu_convolutions(tuned=True)
     def backward(self, step: int, lr: Tensor, hr: Tensor) -> Tensor:
         if self.compiled:
             try:

@@ -1,8 +1,7 @@
 """Enlarging one image, by the fastest way that gives the network's own result."""
 
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from itertools import product
 
@@ -12,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from srcaps_lib.base.errors import DataError, SettingsError, choose
-from srcaps_lib.base.hardware import DTYPES, best_precision, reusing_memory
+from srcaps_lib.base.hardware import DTYPES, best_precision, gpu_convolutions, reusing_memory
 from srcaps_lib.images.crops import busiest_window
 from srcaps_lib.images.decoding import turned
 from srcaps_lib.models.description import describe
@@ -94,7 +93,7 @@ def for_each_tile(
     """Gives `receive` the output's rows, columns and unclamped values, so that the whole need not exist in floats."""
     if tile is not None and tile < 1:
         raise SettingsError(f"tile must be at least 1 pixel, not {tile}.")
-    with torch.no_grad(), evaluating(model), _without_tf32():
+    with torch.no_grad(), evaluating(model), gpu_convolutions(tuned=False):
         is_worth_shortcuts = isinstance(model, Network) and image[0].numel() > _TINY_SIDE**2
         fast = for_inference(model) if is_worth_shortcuts else model
         dtype = _choose_dtype(fast, image, precision)
@@ -106,16 +105,6 @@ def for_each_tile(
                 done += values.numel()
                 if on_progress:
                     on_progress(done / (image.numel() * factor**2))
-
-
-@contextmanager
-def _without_tf32() -> Iterator[None]:
-    before = torch.backends.cudnn.allow_tf32
-    try:
-        torch.backends.cudnn.allow_tf32 = False
-        yield
-    finally:
-        torch.backends.cudnn.allow_tf32 = before
 
 
 def checked_factor(model: nn.Module, factor: int | None) -> int:

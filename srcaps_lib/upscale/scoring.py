@@ -6,6 +6,7 @@ from itertools import groupby, product
 from pathlib import Path
 
 import pandas as pd
+import torch
 from torch import Tensor, nn
 
 from srcaps_lib.base.errors import StorageError
@@ -50,19 +51,25 @@ def scores_fingerprint(images: ImageSet) -> str:
     return digest([images.scale, sorted((entry.name, entry.content) for entry in images.entries)])
 
 
-def score_set(method: Method, images: ImageSet, metrics: Collection[MetricKey]) -> pd.DataFrame:
+def score_set(
+    method: Method, images: ImageSet, metrics: Collection[MetricKey], device: torch.device | str = "cpu"
+) -> pd.DataFrame:
     """One row per image, protocol and metric."""
     rows, fingerprint = [], scores_fingerprint(images)
     for entry in images.entries:
         sr, (_, hr) = method(images, entry), images.pair(entry)
         for protocol, keys in groupby(metrics, lambda key: key[0]):
-            values = score(sr, hr, images.scale, protocol, [name for _, name in keys])
+            values = score(sr, hr, images.scale, protocol, [name for _, name in keys], device)
             rows += [(images.name, fingerprint, entry.name, protocol, *item) for item in values.items()]
     return pd.DataFrame(rows, columns=COLUMNS)
 
 
 def stored_scores(
-    folder: Path, load: Callable[[], nn.Module], tests: Iterable[ImageSet], metrics: Metrics
+    folder: Path,
+    load: Callable[[], nn.Module],
+    tests: Iterable[ImageSet],
+    metrics: Metrics,
+    device: torch.device | str = "cpu",
 ) -> pd.DataFrame:
     """The scores in `folder`, after computing those that are missing, damaged or stale. The caller holds its lock."""
     stored, wanted = no_scores(), []
@@ -72,7 +79,8 @@ def stored_scores(
         fingerprint, names = scores_fingerprint(images), [entry.name for entry in images.entries]
         present = set(stored[stored.fingerprint == fingerprint][_ROW].itertuples(index=False, name=None))
         if lacking := [key for key in metrics if any((name, *key) not in present for name in names)]:
-            stored = pd.concat([stored, score_set(network_method(load()), images, lacking)], ignore_index=True)
+            scored = score_set(network_method(load()), images, lacking, device)
+            stored = pd.concat([stored, scored], ignore_index=True)
             stored = stored.drop_duplicates(["fingerprint", *_ROW], keep="last")
             write_scores(folder, stored, metrics)
         in_order = pd.DataFrame([(name, *key) for name, key in product(names, metrics)], columns=_ROW)

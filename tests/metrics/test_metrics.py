@@ -28,7 +28,7 @@ def test_reference_scores(entry, real_data):
     method, dataset, scale = entry.split()
     methods = "bicubic" if method == "bicubic" else real_data / method
     settings = Settings(methods=methods, test_data=real_data / dataset, scale=scale, protocols=list(REFERENCE[entry]))
-    means = compare_methods(settings.settings).summary.set_index(["protocol", "metric"])["mean"]
+    means = compare_methods(settings).summary.set_index(["protocol", "metric"])["mean"]
     for protocol, values in REFERENCE[entry].items():
         for metric, expected in values.items():
             assert means[protocol, metric] == pytest.approx(expected, abs=0.01 if metric == "psnr" else 0.0005)
@@ -140,7 +140,9 @@ def test_metrics_chooses_what_is_scored(brief):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_lpips_is_the_packages_own(vgg):
     hr, sr = tensor(picture()), tensor(picture() // 32 * 32)
-    theirs = lpips.LPIPS(net="vgg", pnet_rand=True, verbose=False)
+    theirs = lpips.LPIPS(net="vgg", pnet_rand=True, pretrained=False, verbose=False)
+    packaged = torch.load(Path(lpips.__file__).parent / "weights/v0.1/vgg.pth", "cpu", weights_only=False)
+    assert not theirs.load_state_dict(packaged, strict=False).unexpected_keys
     for ours, layer in zip(theirs.net.parameters(), vgg.values(), strict=True):
         ours.data = layer
     expected = theirs(2 * sr[None] - 1, 2 * hr[None] - 1).item()

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from srcaps_lib.base.hardware import find_device
+from srcaps_lib.metrics import score
 from srcaps_lib.models.fused_layers import EvenBlock, OneStepUPNet
 from srcaps_lib.models.shortcuts import for_inference
 from srcaps_lib.optimizers import build_optimizer
@@ -162,6 +163,13 @@ def test_fused_and_tiled_upscaling_is_the_plain_networks(device, options):
 
 
 @pytest.mark.gpu
+def test_lpips_is_the_cpus(vgg):
+    pytest.importorskip("lpips")
+    hr, sr = tensor(picture()), tensor(picture() // 32 * 32)
+    assert score(sr, hr, 4, "rgb", ["lpips"], "cuda") == pytest.approx(score(sr, hr, 4, "rgb", ["lpips"]), rel=1e-3)
+
+
+@pytest.mark.gpu
 def test_workers_share_a_gpu(tiny):
     results = results_of(
         tiny(device="cuda", precision="auto", workers=2, ema=0.9, gradient_clip=1, degradation="jpeg=50")
@@ -170,7 +178,7 @@ def test_workers_share_a_gpu(tiny):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("compiled", [False, True], ids=["eager", "compiled"])
 def test_a_step_never_waits_for_the_device(tiny, compiled):
     job = one_job(tiny(device="cuda", precision="auto", loss=EVERY_KIND_OF_LOSS, start="random", ema=0.9))
     stepper, patches = settled_stepper(job, compiled)
