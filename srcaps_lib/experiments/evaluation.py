@@ -156,7 +156,7 @@ def compare_methods(settings: Settings, modules: Mapping[str, nn.Module] | None 
         for images in tests:
             task = draw.arm, draw.seed, images.name
             progress.update(task, 0, draw.arm)
-            tables.append(score_set(method, images, metrics))
+            tables.append(score_set(method, images, metrics, find_device(settings.device)))
             progress.finish(task, f"{draw.arm} on {images.name}: scored")
         draws.append(replace(draw, scores=pd.concat(tables)))
 

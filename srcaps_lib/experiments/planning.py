@@ -24,7 +24,7 @@ from srcaps_lib.metrics import fits, missing_reason
 from srcaps_lib.runs import Run, behaviour
 from srcaps_lib.runs.finding import recipe_folder
 from srcaps_lib.runs.recipe import TRAINING_VERSION, WEIGHTS_DRAWN_IN_TURN, Recipe
-from srcaps_lib.training.capacity import Capacity
+from srcaps_lib.training.capacity import Capacity, multiply_adds_per_step
 from srcaps_lib.training.cluster import cluster_precision
 from srcaps_lib.training.job import Job
 from srcaps_lib.training.loggers import check_loggers
@@ -72,6 +72,7 @@ class Planner:
         """`later_arms` are those that a search may try."""
         self.settings, self.outputs = studies[0].settings, studies[0].settings.outputs
         self.device = None if self.settings.ray_address else find_device(self.settings.device)
+        self.is_on_gpu = self.device is not None and self.device.type == "cuda"
         self.notes: list[str] = []
         self._made: dict[Hashable, Any] = {}
         self._check_hardware()
@@ -96,8 +97,9 @@ class Planner:
         runs_per_arm = len(studies[0].seeds)
         if self.settings.tune:
             runs_per_arm = max(runs_per_arm, 3)  # The first round's trials.
-        largest = max(self.memory(self.job(arm, 0)) for arm in arms)
-        self.capacity = Capacity.for_study(self.settings, len(arms) * runs_per_arm, largest)
+        jobs = [self.job(arm, 0) for arm in arms]
+        memory, step_size = max(map(self.memory, jobs)), max(map(multiply_adds_per_step, jobs))
+        self.capacity = Capacity.for_study(self.settings, len(arms) * runs_per_arm, memory, step_size)
 
     def job(self, arm: Settings, seed: int, outputs: Path | None = None) -> Job:
         recipe = self._recipe(arm, self.auto_precision, self.training_version)
@@ -120,11 +122,13 @@ class Planner:
 
     def memory(self, job: Job) -> float:
         """The bytes that one run needs on each of its devices."""
-        return self._needs(job.recipe, job.start).memory(job.recipe.budget.precision, self.settings.devices)
+        needs = self._needs(job.recipe, job.start)
+        return needs.memory(job.recipe.budget.precision, self.settings.devices, self.is_on_gpu)
 
     def check_memory(self, jobs: list[Job]) -> None:
         lacking = [job for job in jobs if not job.run.is_done]
-        if not lacking or self.device is None:
+        # A GPU's figure is only a guess, and a GPU that is too small says so itself at a run's first step.
+        if not lacking or self.device is None or self.is_on_gpu:
             return
         largest = max(lacking, key=self.memory)
         together = min(self.capacity.workers_per_device, len(lacking))

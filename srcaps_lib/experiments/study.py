@@ -8,6 +8,7 @@ import torch
 
 from srcaps_lib import runs
 from srcaps_lib.base.files import digest, numbered
+from srcaps_lib.base.hardware import find_device
 from srcaps_lib.config import Settings
 from srcaps_lib.data.cache import ImageSet
 from srcaps_lib.experiments.caveats import caveats
@@ -124,7 +125,8 @@ def jobs_of(study: Study, planner: Planner, tunings: Tunings | None = None) -> d
 def _bicubic(settings: Settings, tests: tuple[ImageSet, ...], metrics: Metrics) -> Draw:
     folder = bicubic_folder(settings.outputs)
     with runs.locked(folder):
-        scores = stored_scores(folder, partial(Bicubic, settings.scale), tests, metrics)
+        device = "cpu" if settings.ray_address else find_device(settings.device)
+        scores = stored_scores(folder, partial(Bicubic, settings.scale), tests, metrics, device)
     return Draw(BICUBIC, None, scores, network=Bicubic(settings.scale))
 
 

@@ -36,8 +36,9 @@ def complete(job: Job, observe: Observer | None = None, wait: bool = True) -> Ou
                     train(job, observe)
             run.check_records()  # Found here, damage costs this arm; found by a view, it would cost the report.
             weights = run.read_weights()
-            load = cache(lambda: run.load_model(weights).to(find_device(job.settings.device)))
-            return stored_scores(run.folder, load, job.data.tests, job.metrics)
+            device = find_device(job.settings.device)
+            load = cache(lambda: run.load_model(weights).to(device))
+            return stored_scores(run.folder, load, job.data.tests, job.metrics, device)
         except WriteError:
             raise
         except Exception as error:
