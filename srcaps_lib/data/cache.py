@@ -16,14 +16,16 @@ from torch import Tensor
 from srcaps_lib.base import files
 from srcaps_lib.base.errors import DataError, StorageError
 from srcaps_lib.data.degradation import NONE, canonical_degradation, degrade, parse_degradation
+from srcaps_lib.data.eight_bits import Pixels
 from srcaps_lib.data.layouts import Pair
 from srcaps_lib.data.likeness import Signature, shared_pictures
 from srcaps_lib.data.names import clean_text, some
-from srcaps_lib.data.pairs import FULL_RANGE, Decoded, Pixels, decode, range_problems, remarks
+from srcaps_lib.data.pairs import Decoded, decode, range_problems, remarks
 from srcaps_lib.data.sources import list_source
 from srcaps_lib.images import to_tensor
+from srcaps_lib.images.levels import FULL_RANGE
 
-_CACHE_VERSION = 2
+_CACHE_VERSION = 3
 _DECODING_THREADS = 4
 _QUICK_TO_VERIFY = 200_000_000  # Bytes.
 
@@ -43,6 +45,8 @@ class Entry:
     has_lr_file: bool
     is_flat: bool
     checksum: int
+    black: float | None = None  # With `white`, the part of a 16-bit file's range that was stretched.
+    white: float | None = None
 
 
 @dataclass(frozen=True)
@@ -160,7 +164,8 @@ def load_images(sources: Sequence[str], scale: int, cache_folder: Path, white_le
         if images is None:
             files.remove_partial_files(folder)
             for stale in (*folder.glob("*.json"), *folder.glob("*.pixels")):
-                stale.unlink()
+                with suppress(PermissionError):  # Windows keeps a file that is mapped. The next refresh removes it.
+                    stale.unlink()
             entries, notes = _decode_all(pairs, scale, white_level, pixel_file, problems)
             notes = [clean_text(f"{name}: {note}") for note in notes]
             images = ImageSet(name, scale, pixel_file, tuple(entries), tuple(notes), white_level or FULL_RANGE)
@@ -205,13 +210,14 @@ def _decode_all(
     """Writes the pixels, and returns their entries and notes."""
     entries, findings, problems = [], [], list(problems)
     with files.atomic_file(pixel_file) as file:
-        for pair, future in zip(pairs, _decode_ahead(pairs, scale, white_level or FULL_RANGE), strict=True):
+        for pair, future in zip(pairs, _decode_ahead(pairs, scale, white_level), strict=True):
             try:
                 image = future.result()
             except DataError as problem:
                 problems.append(str(problem))
                 continue
             pixels = image.hr.tobytes() + image.lr.tobytes()
+            black, white = image.findings.stretch or (None, None)
             entry = Entry(
                 name=clean_text(pair.hr.name),
                 offset=file.tell() // 3,
@@ -224,6 +230,8 @@ def _decode_all(
                 has_lr_file=pair.lr is not None,
                 is_flat=image.is_flat,
                 checksum=zlib.crc32(pixels),
+                black=black,
+                white=white,
             )
             file.write(pixels)
             entries.append(entry)
@@ -235,7 +243,7 @@ def _decode_all(
     return entries, remarks(findings, white_level or FULL_RANGE)
 
 
-def _decode_ahead(pairs: list[Pair], scale: int, white_level: int) -> Iterator[Future[Decoded]]:
+def _decode_ahead(pairs: list[Pair], scale: int, white_level: int | None) -> Iterator[Future[Decoded]]:
     """A few images ahead and no more, so that memory does not grow with the set when the disk is slow."""
     with ThreadPoolExecutor(_DECODING_THREADS) as pool:
         waiting: deque[Future[Decoded]] = deque()

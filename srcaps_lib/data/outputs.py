@@ -4,14 +4,15 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
 from torch import Tensor
 
 from srcaps_lib.data.cache import Entry, ImageSet, refuse
+from srcaps_lib.data.eight_bits import Pixels, to_eight_bits
 from srcaps_lib.data.layouts import image_files
 from srcaps_lib.data.names import clean_text, files_by_key, picture_key, some
-from srcaps_lib.data.pairs import FULL_RANGE, to_eight_bits
-from srcaps_lib.images import crop_to_multiple, read_photo, to_tensor
+from srcaps_lib.data.partners import has_swapped_colours
+from srcaps_lib.images import Photo, crop_to_multiple, read_photo, to_pixels, to_tensor
+from srcaps_lib.images.levels import FULL_RANGE
 
 
 def output_reader(folder: Path, images: ImageSet) -> Callable[[Entry], Tensor]:
@@ -32,15 +33,28 @@ def output_reader(folder: Path, images: ImageSet) -> Callable[[Entry], Tensor]:
 
     def read(entry: Entry) -> Tensor:
         (path,) = found[keys[entry.name]]
-        pixels = read_photo(path).rgb
-        size, whole = f"{pixels.shape[1]}x{pixels.shape[0]}", f"{entry.file_width}x{entry.file_height}"
+        photo = read_photo(path)
+        size, whole = f"{photo.pixels.shape[1]}x{photo.pixels.shape[0]}", f"{entry.file_width}x{entry.file_height}"
         sizes = dict.fromkeys([whole, f"{entry.lr_width * images.scale}x{entry.lr_height * images.scale}"])
         if size not in sizes:
             refuse([f"{path} is {size}, but {entry.name} at x{images.scale} needs {' or '.join(sizes)}."])
-        if pixels.dtype == np.uint16 and images.white_level != FULL_RANGE:
-            # A tool may keep the set's range or fill all 16 bits. The brightness tells which.
-            level = pixels.mean() / images.pair(entry)[1].mean().item()
-            pixels = to_eight_bits(pixels, min(images.white_level, FULL_RANGE, key=lambda white: abs(white - level)))
-        return crop_to_multiple(to_tensor(pixels).contiguous(), images.scale)
+        reference = images.pair(entry)[1]
+        readings = (crop_to_multiple(to_tensor(each), images.scale) for each in _readings(photo, entry, images))
+        output = min(readings, key=lambda reading: float((reading - reference).abs().mean())).contiguous()
+        if has_swapped_colours(to_pixels(reference), to_pixels(output)):
+            refuse([f"{path} has red and blue swapped. Its tool probably saved BGR as RGB."])
+        return output
 
     return read
+
+
+def _readings(photo: Photo, entry: Entry, images: ImageSet) -> list[Pixels]:
+    """A tool may fill all its bits, keep a 16-bit set's values, or scale them to its own white. The closest counts."""
+    white_level = images.white_level
+    levels = [(0.0, float(FULL_RANGE))]
+    if entry.black is not None and entry.white is not None:
+        factor = FULL_RANGE / white_level
+        levels += [(entry.black, entry.white), (entry.black * factor, entry.white * factor)]
+    elif photo.is_deep:
+        levels.append((0, white_level))
+    return [to_eight_bits(photo, white_level, each) for each in dict.fromkeys(levels)]

@@ -1,31 +1,32 @@
 """From a pair of files to 8-bit pixels, with what could make their scores wrong."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
 
 from srcaps_lib.base.errors import DataError
 from srcaps_lib.data import partners
+from srcaps_lib.data.eight_bits import Pixels, levels_for, levels_of_a_copy, opacity, to_eight_bits, visible_extremes
 from srcaps_lib.data.layouts import UNCHECKED, Pair
 from srcaps_lib.data.likeness import Signature, signature
 from srcaps_lib.data.names import some
 from srcaps_lib.images import bicubic, downscale, read_photo, to_pixels, to_tensor
+from srcaps_lib.images.levels import FULL_RANGE, Levels
 
-FULL_RANGE = 65535
 _NOTABLE_SHIFT = 0.2  # LR pixels. Taking every second pixel, with no filter, shifts by 0.35.
-Pixels = NDArray[np.uint8]
+_FEW_LEVELS = 16
 
 
-@dataclass(frozen=True)
+@dataclass
 class Findings:
     pair: Pair
-    peaks: dict[Path, int]  # The brightest value of each 16-bit file that is not flat.
-    shift: float
-    is_unlike: bool  # The LR file seems to show something else, and the user has accepted that.
+    extremes: dict[Path, tuple[int, int]] = field(default_factory=dict)  # Of each 16-bit file that is not flat.
+    stretch: Levels | None = None  # The part of its range that a 16-bit picture uses, if that was stretched.
+    is_transparent: bool = False
+    shift: float = 0.0
+    is_unlike: bool = False  # The LR file seems to show something else, and the user has accepted that.
 
 
 @dataclass(frozen=True)
@@ -39,43 +40,54 @@ class Decoded:
     findings: Findings
 
 
-def decode(pair: Pair, scale: int, white_level: int) -> Decoded:
-    peaks: dict[Path, int] = {}
+def decode(pair: Pair, scale: int, white_level: int | None) -> Decoded:
+    photo, found = read_photo(pair.hr), Findings(pair)
+    if extremes := visible_extremes(photo):
+        found.extremes[pair.hr] = extremes
+    levels = levels_for(extremes, white_level)
+    if levels != levels_for(None, white_level):
+        found.stretch = levels
+    found.is_transparent = opacity(photo, white_level) is not None
+    whole = to_eight_bits(photo, white_level, levels if photo.is_deep else None)
 
-    def read(path: Path) -> Pixels:
-        pixels = read_photo(path).rgb
-        if pixels.dtype == np.uint8:
-            return pixels
-        if (pixels != pixels[0, 0]).any():
-            peaks[path] = int(pixels.max())
-        return to_eight_bits(pixels, white_level)
-
-    whole = read(pair.hr)
     height, width = whole.shape[0] // scale, whole.shape[1] // scale
     hr, likeness = whole[: height * scale, : width * scale], signature(whole)
-    content, shift, instead = likeness["pixels"], 0.0, None
+    content = likeness["pixels"]
     if pair.lr is None:
         lr = to_pixels(downscale(to_tensor(hr), scale)) if hr.size else np.empty((height, width, 3), np.uint8)
     else:
-        lr = read(pair.lr)
+        lr = _read_partner(pair.lr, levels, white_level, found)
         if lr.shape[:2] != (height, width):
             raise DataError(
                 f"{pair.lr} is {lr.shape[1]}x{lr.shape[0]}, but {pair.hr.name} is {whole.shape[1]}x{whole.shape[0]}, "
                 f"so at x{scale} it must be {width}x{height}."
             )
-        instead = partners.mismatch(hr, lr)
-        if instead and pair.is_checked:
-            raise DataError(
-                f"{pair.lr} should show {pair.hr}, but shows {instead}. Replace it, or remove both files. "
-                f"If the pair is right, add {UNCHECKED} to the set's name."
-            )
-        content, shift = content + signature(lr)["pixels"], partners.shift(hr, lr)
+        if instead := partners.mismatch(hr, lr):
+            _object_to_partner(found, instead)
+        content, found.shift = content + signature(lr)["pixels"], partners.shift(hr, lr)
     size = whole.shape[0], whole.shape[1]
-    return Decoded(hr, lr, size, content, likeness, _is_flat(hr, scale), Findings(pair, peaks, shift, bool(instead)))
+    return Decoded(hr, lr, size, content, likeness, _is_flat(hr, scale), found)
 
 
-def to_eight_bits(pixels: NDArray[np.uint16], white_level: int) -> Pixels:
-    return to_pixels(torch.from_numpy(pixels.astype(np.float32)).div_(white_level).permute(2, 0, 1))
+def _read_partner(path: Path, levels: Levels, white_level: int | None, found: Findings) -> Pixels:
+    """Black and white are those of the HR file."""
+    photo = read_photo(path)
+    if extremes := visible_extremes(photo):
+        found.extremes[path] = extremes
+    if found.is_transparent and not photo.has_alpha:
+        _object_to_partner(found, "it without its transparency")
+    if photo.is_deep or found.stretch:
+        return to_eight_bits(photo, white_level, levels_of_a_copy(photo, levels, white_level))
+    return to_eight_bits(photo, white_level)
+
+
+def _object_to_partner(found: Findings, shown_instead: str) -> None:
+    pair, found.is_unlike = found.pair, True
+    if pair.is_checked:
+        raise DataError(
+            f"{pair.lr} should show {pair.hr}, but shows {shown_instead}. Replace it, or remove both files. "
+            f"If the pair is right, add {UNCHECKED} to the set's name."
+        )
 
 
 def _is_flat(hr: Pixels, scale: int) -> bool:
@@ -91,7 +103,7 @@ def _is_flat(hr: Pixels, scale: int) -> bool:
 
 def range_problems(findings: list[Findings], white_level: int | None) -> Iterator[str]:
     """Each folder's brightest 16-bit file decides, since one picture may just be dark."""
-    peaks = sorted((peak, path) for found in findings for path, peak in found.peaks.items())
+    peaks = sorted((peak, path) for found in findings for path, (_, peak) in found.extremes.items())
     for peak, path in {path.parent: (peak, path) for peak, path in peaks}.values():
         bits = next(bits for bits in (8, 10, 12, 14, 16) if peak < 2**bits)
         if white_level is None and bits < 16:
@@ -103,12 +115,24 @@ def range_problems(findings: list[Findings], white_level: int | None) -> Iterato
             yield f"{path} reaches {peak}, above the white_level of {white_level}. Try {2**bits - 1}."
 
 
+def _levels_left(found: Findings, white_level: int) -> float:
+    low, high = found.extremes.get(found.pair.hr, (0, white_level))
+    black, white = found.stretch or (0, white_level)
+    return 255 * (high - low) / (white - black)
+
+
 def remarks(findings: list[Findings], white_level: int) -> list[str]:
-    dark = [path.name for found in findings for path, peak in found.peaks.items() if peak <= white_level // 16]
     shifted = [found for found in findings if found.shift >= _NOTABLE_SHIFT]
     notes = []
-    if dark:
-        notes.append(f"16-bit files so dark that 16 grey levels or fewer remain: {some(dark)}.")
+    if faint := [found.pair.hr.name for found in findings if _levels_left(found, white_level) <= _FEW_LEVELS]:
+        notes.append(f"16-bit files so dark or faint that {_FEW_LEVELS} grey levels or fewer remain: {some(faint)}.")
+    if stretched := [found.pair.hr.name for found in findings if found.stretch]:
+        notes.append(
+            "16-bit pictures that fill under half of their range are stretched, as for upscaling, and PSNR is "
+            f"relative to the part that they fill: {some(stretched)}."
+        )
+    if transparent := [found.pair.hr.name for found in findings if found.is_transparent]:
+        notes.append(f"transparent pictures are laid on a light grey page: {some(transparent)}.")
     if unlike := [found.pair.hr.name for found in findings if found.is_unlike]:
         notes.append(f"these LR files seem to show another picture, but are used unchecked: {some(unlike)}.")
     if shifted:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 _SMALLEST = 16  # LR pixels. Less says too little.
 _THUMBNAIL, _CENTRE = 48, 256
+_COLOUR_THUMBNAIL = 8  # Coarse, since JPEG and shifts blur colours.
 _BLURS = (1, 1.5, 2.2, 3.2)
 _FAINTEST = 4  # Grey levels. JPEG can change the detail by less than that.
 _LEAST_CORRELATION = 0.6
@@ -18,6 +19,8 @@ def mismatch(hr: NDArray[np.uint8], lr: NDArray[np.uint8]) -> str | None:
     """What `lr` shows instead of `hr`. None if it fits, or if there is too little to tell by."""
     if min(lr.shape[:2]) < _SMALLEST:
         return None
+    if has_swapped_colours(hr, lr):
+        return "it with red and blue swapped, as when BGR is saved as RGB"
     size = (min(lr.shape[1], _THUMBNAIL), min(lr.shape[0], _THUMBNAIL))
     wanted, given = _grey(hr, size), _grey(lr, size)
     noise = np.median(np.abs(np.diff(np.diff(given), axis=0))) / 1.35  # Its sigma, were it white.
@@ -28,6 +31,18 @@ def mismatch(hr: NDArray[np.uint8], lr: NDArray[np.uint8]) -> str | None:
     if max(turned) > _LEAST_CORRELATION and 1 - max(turned) < (1 - upright) / 3 - 0.01:
         return "it flipped or turned"
     return None if upright > _LEAST_CORRELATION else "another picture"
+
+
+def has_swapped_colours(reference: NDArray[np.uint8], other: NDArray[np.uint8]) -> bool:
+    """Whether `other` fits far better with red and blue exchanged. The two may differ in size."""
+    wanted, given = (_red_less_blue(pixels) for pixels in (reference, other))
+    as_it_is, swapped = np.abs(wanted - given).mean(), np.abs(wanted + given).mean()
+    return bool(as_it_is > _FAINTEST and swapped < as_it_is / 3)
+
+
+def _red_less_blue(pixels: NDArray[np.uint8]) -> Grey:
+    difference = pixels[..., 0].astype(np.float32) - pixels[..., 2]
+    return cv2.resize(difference, (_COLOUR_THUMBNAIL, _COLOUR_THUMBNAIL), interpolation=cv2.INTER_AREA)
 
 
 def shift(hr: NDArray[np.uint8], lr: NDArray[np.uint8]) -> float:

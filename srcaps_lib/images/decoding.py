@@ -6,13 +6,16 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import cv2
 import imagecodecs
 import numpy as np
 import tifffile
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageCms, TiffImagePlugin, UnidentifiedImageError
+from scipy import ndimage
 
 from srcaps_lib.base.errors import DataError
+from srcaps_lib.images import avif
 from srcaps_lib.images.png import leading_chunks
 
 MAX_PIXELS = 250_000_000
@@ -25,6 +28,9 @@ _COLOUR_CHUNKS = (b"gAMA", b"cHRM", b"sRGB", b"cICP", b"mDCV", b"cLLI")
 _UNKNOWN_RANGE = "has signed, 32-bit or floating-point pixels, whose range is unknown. Save 8 or 16 bits."
 _TOO_LARGE = f"is larger than the limit of {MAX_PIXELS // 10**6} megapixels."
 _MORE_PAGES = "Only its first page or frame was read."
+_HDR_CURVES = (16, 18)  # The colour codes of PQ and HLG.
+_HDR_AT_EIGHT_BITS = "It is an HDR picture that was read at 8 bits, so smooth parts may show bands."
+_FAINT = 32  # A pixel this many times more transparent than a neighbour hardly shows, so its colour may be anything.
 
 
 class NotAPictureError(DataError):
@@ -50,8 +56,23 @@ class Photo:
         return self.pixels.shape[2] % 2 == 0
 
     @property
+    def is_deep(self) -> bool:
+        return self.pixels.dtype == np.uint16
+
+    @property
     def rgb(self) -> NDArray[Any]:
         return self.pixels[..., :1].repeat(3, axis=2) if self.is_grey else self.pixels[..., :3]
+
+    def with_visible_colours(self) -> "Photo":
+        """Hidden pixels take the nearest visible colour. Their own would be spread into the edge as a fringe."""
+        if not self.has_alpha:
+            return self
+        alpha = self.pixels[..., -1]
+        hidden = alpha <= cv2.dilate(alpha, np.ones((3, 3))) // _FAINT
+        if hidden.all() or not hidden.any():
+            return self
+        rows, columns = ndimage.distance_transform_edt(hidden, return_distances=False, return_indices=True)
+        return replace(self, pixels=np.dstack([self.pixels[rows, columns, :-1], alpha]))
 
 
 def read_photo(path: str | os.PathLike[str]) -> Photo:
@@ -111,13 +132,24 @@ def _read_with_pillow(path: Path) -> Photo:
             colour = "L" if file.mode in ("1", "L", "LA") else "RGB"
             pixels = np.asarray(file.convert(f"{colour}A" if file.has_transparency_data else colour))
         kept = {name: chunks[name] for name in _COLOUR_CHUNKS if name in chunks}
-        if not profile and (codes := file.info.get("nclx_profile")):  # HEIC's form of cICP.
-            kept[b"cICP"] = bytes([codes["color_primaries"], codes["transfer_characteristics"], 0, 1])
-        has_more_frames = file.format != "MPO" and getattr(file, "is_animated", False)
-        notes = (_MORE_PAGES,) if has_more_frames else ()
-        photo = Photo(np.atleast_3d(pixels), profile, kept, tuple(map(float, file.info.get("dpi", ()))), notes)
+        notes = []
+        if not profile and (codes := _colour_codes(file, path)):
+            kept[b"cICP"] = bytes([*codes, 0, 1])  # The pixels are now RGB, at full range.
+            if codes[1] in _HDR_CURVES:
+                notes.append(_HDR_AT_EIGHT_BITS)
+        if file.format != "MPO" and getattr(file, "is_animated", False):
+            notes.append(_MORE_PAGES)
+        photo = Photo(np.atleast_3d(pixels), profile, kept, tuple(map(float, file.info.get("dpi", ()))), tuple(notes))
         # Pillow turns a TIFF upright as it loads, and then drops the tag.
         return _upright(photo, file.getexif().get(ExifTags.Base.Orientation))
+
+
+def _colour_codes(file: Any, path: Path) -> tuple[int, int] | None:
+    """The primaries and the transfer curve that a HEIC or AVIF file names."""
+    if file.format == "AVIF":
+        return avif.colour_codes(path)
+    codes = file.info.get("nclx_profile")
+    return (codes["color_primaries"], codes["transfer_characteristics"]) if codes else None
 
 
 def _read_tiff(path: Path) -> Photo:

@@ -43,7 +43,11 @@ def read_image(path: str | os.PathLike[str]) -> Tensor:
 def on_background(photo: Photo) -> Tensor:
     """RGB (3, H, W) as it looks on a light grey page."""
     image = to_tensor(photo.rgb).contiguous()
-    return _PAGE_GREY + (image - _PAGE_GREY) * to_tensor(photo.pixels[..., -1:]) if photo.has_alpha else image
+    return on_page(image, to_tensor(photo.pixels[..., -1:])) if photo.has_alpha else image
+
+
+def on_page(image: Tensor, opacity: Tensor) -> Tensor:
+    return _PAGE_GREY + (image - _PAGE_GREY) * opacity
 
 
 def write_image(path: str | os.PathLike[str], image: Tensor) -> None:

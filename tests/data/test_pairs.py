@@ -38,6 +38,16 @@ def test_an_lr_file_must_show_its_hr_file(seed):
     turned = [np.rot90(side, turn) for side in (lr, lr[::-1]) for turn in range(4)][1 + seed % 7]
     with pytest.raises(DataError, match="flipped or turned"):
         load_pair(hr, turned)
+    with pytest.raises(DataError, match="red and blue swapped"):
+        load_pair(hr, lr[..., ::-1])
+
+
+def test_results_with_red_and_blue_swapped_are_refused():
+    save("set/a.png", scene())
+    save("results/a.png", scene()[..., ::-1])
+    images = scored("set")
+    with pytest.raises(DataError, match=r"results/a\.png has red and blue swapped"):
+        output_reader(Path("results"), images)(images.entries[0])
 
 
 @pytest.mark.parametrize(("down", "right"), [(0, 2), (4, 0), (6, 8)])
@@ -72,10 +82,12 @@ def test_files_that_fill_few_of_their_16_bits_need_a_white_level(white):
         load("full", white_level=white)
 
 
-def test_one_dark_picture_among_bright_ones_is_noted():
+def test_one_dark_picture_among_bright_ones_is_stretched_and_named():
     save_deep("set/day.tif", picture(), 65535)
     save_deep("set/night.tif", picture(seed=1), 3000)
-    assert load("set").notes == ("set: 16-bit files so dark that 16 grey levels or fewer remain: night.tif.",)
+    images = load("set")
+    assert [note.rpartition(": ")[2] for note in images.notes if "stretched" in note] == ["night.tif."]
+    assert all(len(images.pair(entry)[1].unique()) > 150 for entry in images.entries)
 
 
 @pytest.mark.parametrize("white", [4095, 65535])

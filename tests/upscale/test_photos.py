@@ -10,7 +10,17 @@ from PIL import Image, ImageCms, PngImagePlugin
 
 from srcaps_lib.base.errors import DataError
 from srcaps_lib.data.sources import built_in_photo
-from srcaps_lib.images import Photo, bicubic, downscale, on_background, read_image, read_photo, to_pixels, to_tensor
+from srcaps_lib.images import (
+    Photo,
+    bicubic,
+    downscale,
+    on_background,
+    png,
+    read_image,
+    read_photo,
+    to_pixels,
+    to_tensor,
+)
 from srcaps_lib.models.layers import Bicubic
 from srcaps_lib.upscale import load_model
 from srcaps_lib.upscale.photos import encode_photo, enlarge_files
@@ -150,3 +160,13 @@ def test_an_unsavable_name_and_unread_pages_are_reported():
     paged = enlarge(save("b.tif", picture(8, 8), save_all=True, append_images=[Image.fromarray(picture(8, 8, 1))]))
     assert unsaved.output is None and "too long" in unsaved.note
     assert paged.output.exists() and "first page" in paged.note
+
+
+def test_an_hdr_avif_keeps_its_colour_codes():
+    bt2020, pq = 9, 16
+    content = imagecodecs.avif_encode(
+        picture(16, 16).astype(np.uint16) * 4, bitspersample=10, primaries=bt2020, transfer=pq
+    )
+    Path("hdr.avif").write_bytes(content)
+    (result,) = enlarge_files(Bicubic(2), "hdr.avif", "out")
+    assert dict(png.leading_chunks(result.output))[b"cICP"] == bytes([bt2020, pq, 0, 1]) and "HDR" in result.note

@@ -1,0 +1,65 @@
+"""What Windows and Linux on Arm do differently, played here."""
+
+import os
+import runpy
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from srcaps_lib import train
+from srcaps_lib.base import files
+from srcaps_lib.base.errors import SettingsError, WriteError
+from srcaps_lib.metrics import METRICS, classic, metric_registry
+from srcaps_lib.report.views import pictures
+from tests.data.sets import load
+from tests.helpers import picture, save
+
+
+@pytest.mark.parametrize("refusals", [2, 99])
+def test_a_write_waits_for_a_reader_of_the_old_file(monkeypatch, refusals):
+    def replace_as_windows(new, old):
+        if next(left, None) is not None:
+            raise PermissionError(13, "Access is denied")
+        replace_file(new, old)
+
+    left, replace_file, path = iter(range(refusals)), os.replace, Path("folder/history.csv")
+    files.write_file(path, "old")
+    monkeypatch.setattr(os, "replace", replace_as_windows)
+    monkeypatch.setattr(files.time, "sleep", lambda seconds: None)
+    if refusals == 2:
+        files.write_file(path, "new")
+    else:
+        with pytest.raises(WriteError, match="Access is denied"):
+            files.write_file(path, "new")
+    assert path.read_text() == ("new" if refusals == 2 else "old") and os.listdir("folder") == ["history.csv"]
+
+
+def test_a_cache_is_refreshed_while_its_old_file_is_mapped(monkeypatch):
+    def unlink_as_windows(path, missing_ok=False):
+        if path == before.pixel_file:
+            raise PermissionError(13, "The file is in use")
+        unlink(path, missing_ok)
+
+    save("set/a.png", picture())
+    before, unlink = load("set"), Path.unlink
+    save("set/b.png", picture(seed=1))
+    with monkeypatch.context() as patched:
+        patched.setattr(Path, "unlink", unlink_as_windows)
+        assert len(load("set")) == 2
+    save("set/c.png", picture(seed=2))
+    assert [load("set").pixel_file] == list(before.pixel_file.parent.glob("*.pixels"))
+
+
+def test_everything_but_flip_works_without_its_package(brief, monkeypatch):
+    monkeypatch.setitem(sys.modules, "flip_evaluator", None)
+    has_flip = runpy.run_path(classic.__file__)["HAS_FLIP"]
+    for module in (classic, pictures):
+        monkeypatch.setattr(module, "HAS_FLIP", has_flip)
+    as_imported = runpy.run_path(metric_registry.__file__)["METRICS"]["flip"]
+    monkeypatch.setitem(METRICS, "flip", replace(METRICS["flip"], by_default=as_imported.by_default))
+    report = train(**brief | {"protocols": "rgb"}, steps=1)
+    assert set(report.scores.metric) == {"psnr", "ssim", "ms_ssim"} and report.show("flip_maps") is None
+    with pytest.raises(SettingsError, match="pip install flip-evaluator"):
+        train(**brief | {"protocols": "rgb"}, metrics="psnr,flip")
