@@ -7,13 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import ipywidgets
-import numpy as np
 from torch import Tensor
 
 from srcaps_lib.base import workbook
 from srcaps_lib.base.errors import DataError
-from srcaps_lib.data.pairs import FULL_RANGE, to_eight_bits
-from srcaps_lib.images import on_background, quantize, read_photo
+from srcaps_lib.data.eight_bits import to_eight_bits
+from srcaps_lib.images import read_photo, to_tensor
 from srcaps_lib.report.html import blocks, styled
 from srcaps_lib.report.widgets.controls import WIDE_LABEL, row
 
@@ -25,7 +24,7 @@ class OwnPictures:
     """Gives `receive` each picture's name and pixels."""
 
     def __init__(self, receive: Callable[[str, Tensor], None], white_level: int | None) -> None:
-        self.receive, self.white_level = receive, white_level or FULL_RANGE
+        self.receive, self.white_level = receive, white_level
         self.upload = ipywidgets.FileUpload(accept="image/*", description="Upload")
         self.path = ipywidgets.Text(
             description="or a path", placeholder="photos/cat.jpg, then Enter", continuous_update=False, style=WIDE_LABEL
@@ -66,5 +65,4 @@ class OwnPictures:
             name += f" (middle {pixels.shape[1]}x{pixels.shape[0]} of {width}x{height})"
             notes.append(f"{name}: all of it would be slow to enlarge. To see another part, crop the file.")
         self.message.value = styled(blocks.notes(notes))
-        pixels = to_eight_bits(pixels, self.white_level) if pixels.dtype == np.uint16 else pixels
-        return name, quantize(on_background(replace(photo, pixels=pixels)))
+        return name, to_tensor(to_eight_bits(replace(photo, pixels=pixels), self.white_level)).contiguous()
