@@ -1,5 +1,6 @@
-"""Published EDSR and RCAN weights, as our own networks."""
+"""Published weights. What a file does not record is found by a trial on a built-in picture."""
 
+import copy
 import math
 import re
 from itertools import product
@@ -9,19 +10,48 @@ import torch
 from torch import Tensor, nn
 
 from srcaps_lib.base.errors import StorageError
-from srcaps_lib.models import build_model
+from srcaps_lib.base.own_code import explained
+from srcaps_lib.models import build_model, community
 from srcaps_lib.models.building import Weights
 from srcaps_lib.models.description import Architecture, note_down
 from srcaps_lib.models.layers import DIV2K_MEAN
 from srcaps_lib.models.rcan import ChannelAttention
 from srcaps_lib.runs.recipe import stored_keywords
-from srcaps_lib.upscale.trial import bicubic_trial_psnr, trial_in_words, trial_psnr
+from srcaps_lib.upscale.trial import restores, trial_in_words, trial_psnr, trial_verdict
 
 Shift = tuple[Tensor, Tensor]  # A matrix (3, 3) and an offset (3,), applied to each pixel.
 
 # The official code's and BasicSR's parts, in the order of the layers.
 _SECTIONS = ("head", "conv_first", "body", "conv_after_body", "tail", "upsample", "conv_last")
-_TOLERANCE = 1.0  # dB under bicubic, where a network that was trained for looks may score.
+_CLEARLY_BETTER = 6.0  # dB. A network that was trained for looks may stay under bicubic when it is read rightly.
+
+
+def as_community_network(weights: Weights) -> nn.Module | None:
+    """As spandrel reads it, unless that restores nothing and another range or mean of the pixels does."""
+    network = community.recognised(weights)
+    if network is None:
+        return None
+    scale, notes = network.scale, [f"Read by spandrel as {', '.join([network.name, *network.tags])}."]
+    with explained(f"This {network.name} cannot enlarge a picture"):
+        psnr = trial_psnr(copy.deepcopy(network), scale)  # A copy, since SPAN rewrites some weights as it runs.
+    if network.scales_its_pixels and not restores(psnr, scale):
+        scores = {reading: _psnr_with_pixels(network, *reading) for reading in product((255, 1), (True, False))}
+        white, is_shifted = best = max(scores, key=scores.__getitem__)
+        if restores(scores[best], scale) or scores[best] > psnr + _CLEARLY_BETTER:
+            network.read_pixels_as(white, is_shifted)
+            psnr = scores[best]
+            notes.append(
+                f"Its pixels go up to {white}, with {'a' if is_shifted else 'no'} mean shift. The file does not record "
+                "these, and they did best."
+            )
+    note_down(network, notes=(" ".join([*notes, trial_verdict(psnr, scale)]),))
+    return network
+
+
+def _psnr_with_pixels(network: community.CommunityNetwork, white: int, is_shifted: bool) -> float:
+    trial = copy.deepcopy(network)
+    trial.read_pixels_as(white, is_shifted)
+    return trial_psnr(trial, trial.scale)
 
 
 def as_edsr_or_rcan(weights: Weights) -> nn.Module | None:
@@ -76,7 +106,7 @@ def _best_reading(name: str, scale: int, options: dict[str, Any], weights: Weigh
     scores = {reading: trial_psnr(read(*reading), scale) for reading in product((255, 1), (True, False), (1.0, 0.1))}
     white, is_shifted, residual_scale = best = max(scores, key=scores.__getitem__)
     result = trial_in_words(scores[best], scale)
-    if scores[best] < bicubic_trial_psnr(scale) - _TOLERANCE:
+    if not restores(scores[best], scale):
         raise StorageError(
             f"It has {name.upper()}'s layers, but no usual residual scale, pixel range or mean shift makes it restore "
             f"a picture: at best {result}. Enlarge the test images with its own code, and evaluate that folder."

@@ -7,17 +7,19 @@ from torch import Tensor, nn
 
 from srcaps_lib.base.randomness import seeded
 from srcaps_lib.data.sources import built_in_photo
-from srcaps_lib.images import downscale, read_image
+from srcaps_lib.images import crop_to_multiple, downscale, read_image
 from srcaps_lib.models.layers import Bicubic
 from srcaps_lib.models.probing import evaluating
 
 _SIDE, _BORDER = 40, 2  # In input pixels. In so small a picture, the padding would weigh too much.
+_TOLERANCE = 1.0  # dB under bicubic, where a network that was trained for looks may score.
 
 
 @cache
 def _picture(scale: int) -> Tensor:
     side = _SIDE * scale
-    return read_image(built_in_photo("astronaut.png"))[None, :, 280 : 280 + side, 120 : 120 + side]
+    part = read_image(built_in_photo("astronaut.png"))[None, :, 280 : 280 + side, 120 : 120 + side]
+    return crop_to_multiple(part, scale)  # Beyond x4, the picture ends first.
 
 
 @torch.no_grad()
@@ -34,3 +36,17 @@ def bicubic_trial_psnr(scale: int) -> float:
 
 def trial_in_words(psnr: float, scale: int) -> str:
     return f"{psnr:.1f} dB on a built-in picture, where bicubic scores {bicubic_trial_psnr(scale):.1f}"
+
+
+def restores(psnr: float, scale: int) -> bool:
+    return psnr >= bicubic_trial_psnr(scale) - _TOLERANCE
+
+
+def trial_verdict(psnr: float, scale: int) -> str:
+    verdict = f"It scores {trial_in_words(psnr, scale)}."
+    if not restores(psnr, scale):
+        verdict += (
+            " So it was trained for looks, or is untrained, or its code has a setting that the file does not record. "
+            "Before you trust its results, compare one with that code's."
+        )
+    return verdict

@@ -1,54 +1,61 @@
 """Weights that are not a run's. No code in such a file runs, so names and shapes must tell its architecture."""
 
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import safetensors.torch
 import torch
 from torch import Tensor, nn
 
 from srcaps_lib.base.errors import StorageError
 from srcaps_lib.base.randomness import seeded
+from srcaps_lib.base.weights import read_weights_file
 from srcaps_lib.models import community
 from srcaps_lib.models.building import Weights
-from srcaps_lib.upscale.published import as_edsr_or_rcan
+from srcaps_lib.upscale.published import as_community_network, as_edsr_or_rcan
 from srcaps_lib.upscale.registered import as_registered_model, near_miss
 
-_WRAPPERS = ("params_ema", "params", "state_dict")  # In the order of preference.
+# Under which a checkpoint keeps its network, in the order of preference.
+_WRAPPERS = ("params_ema", "params-ema", "params", "state_dict", "model_state_dict", "model", "net")
+_COMPILED = "_orig_mod."  # torch.compile puts this wherever a part was compiled.
 
 
 def load_weights_file(path: Path, model: str | None, options: dict[str, Any]) -> nn.Module:
-    stored = _read(path)
-    weights = _unwrapped(stored)
+    namings = list(_without_prefixes(_unwrapped(read_weights_file(path))))
     try:
         with seeded(), torch.no_grad():
-            # The user's class comes first, since it may give a known network's layers another `forward`.
-            network = as_registered_model(weights, model, options)
-            if network is None:
-                network = as_edsr_or_rcan(weights)
-            if network is None:
-                network = community.from_state_dict(stored)
+            return _recognised(namings, model, options).eval()
     except StorageError as error:
-        raise StorageError(f"{path} cannot be used. {near_miss(weights, options) or error}") from error
-    return network.eval()
+        advice = next(filter(None, (near_miss(weights, options) for weights in namings)), error)
+        raise StorageError(f"{path} cannot be used. {advice}") from error
 
 
-def _read(path: Path) -> Any:
-    try:
-        with path.open("rb") as file:
-            is_safetensors = file.read(9)[8:] == b"{"
-            file.seek(0)
-            return safetensors.torch.load(file.read()) if is_safetensors else torch.load(file, "cpu", weights_only=True)
-    except Exception as error:  # A damaged pickle can raise anything.
-        raise StorageError(
-            f"{path} is damaged, or holds more than plain weights. Save the network's state_dict() alone."
-        ) from error
+def _recognised(namings: list[Weights], model: str | None, options: dict[str, Any]) -> nn.Module:
+    # The user's class comes first, since it may give a known network's layers another `forward`.
+    for opened_as in (partial(as_registered_model, model=model, given=options), as_edsr_or_rcan, as_community_network):
+        for weights in namings:
+            network = opened_as(weights)
+            if network is not None:
+                return network
+    raise community.unknown_architecture()
 
 
 def _unwrapped(stored: Any) -> Weights:
     if not isinstance(stored, dict):
         return {}
-    for wrapper in _WRAPPERS:
+    for wrapper in stored if len(stored) == 1 else _WRAPPERS:
         if isinstance(stored.get(wrapper), dict):
             return _unwrapped(stored[wrapper])
-    return {str(key).removeprefix("module."): value for key, value in stored.items() if isinstance(value, Tensor)}
+    return {str(key).replace(_COMPILED, ""): value for key, value in stored.items() if isinstance(value, Tensor)}
+
+
+def _without_prefixes(weights: Weights) -> Iterator[Weights]:
+    """The weights as they are named, and then with each wrapper's name taken off, as from "model.module.head.bias".
+
+    A wrapper's own values, such as AveragedModel's count, go with it.
+    """
+    yield weights
+    inner = {key: value for key, value in weights.items() if "." in key}
+    if len({key.split(".")[0] for key in inner}) == 1:
+        yield from _without_prefixes({key.split(".", 1)[1]: value for key, value in inner.items()})

@@ -16,12 +16,14 @@ from torch import nn
 from torchsr.models.edsr import EDSR
 from torchsr.models.rcan import RCAN
 
+from srcaps_lib import evaluate
 from srcaps_lib.base.errors import SettingsError, StorageError
 from srcaps_lib.base.workbook import SHIPPED_MODELS
 from srcaps_lib.data.sources import built_in_photo
 from srcaps_lib.images import downscale, read_image
 from srcaps_lib.models import build_model, community
 from srcaps_lib.models.description import describe
+from srcaps_lib.models.layers import DIV2K_MEAN
 from srcaps_lib.upscale import ApproximateTilingWarning, load_model, upscale
 from srcaps_lib.upscale.tiling import exact_margin
 from tests.helpers import picture, tensor, tiny_model
@@ -229,3 +231,59 @@ def test_the_folder_decides_what_weights_safetensors_is():
     safetensors.torch.save_file(NETWORKS["Compact"]().state_dict(), "weights.safetensors")
     assert type(load_model("seed-0/weights.safetensors")).__name__ == "SRCaps"
     assert "Compact" in load_model("weights.safetensors").name
+
+
+@pytest.mark.parametrize("prefix", ["_orig_mod.", "model.", "net_g.module.", "model._orig_mod."])
+def test_a_wrappers_prefix_hides_no_network(prefix):
+    state, run = trained("edsr")
+    torch.save({"state_dict": {prefix + key: value for key, value in state.items()}, "epoch": 3}, "edsr.ckpt")
+    assert_same_function(load_model("edsr.ckpt"), run)
+
+
+@pytest.mark.parametrize("name", ["Compact", "ESRGAN"])  # All of their own keys begin alike, too.
+def test_an_averaged_network_in_the_format_before_torch_1_6_opens(name):
+    network, image = NETWORKS[name]().eval(), torch.rand(3, 12, 16)
+    averaged = torch.optim.swa_utils.AveragedModel(network).state_dict()
+    torch.save(averaged, "old.pth", _use_new_zipfile_serialization=False)
+    torch.testing.assert_close(upscale(load_model("old.pth"), image), network(image[None])[0].clamp(0, 1))
+
+
+def span_that_interpolates(pixel_range, mean):
+    """Only the path around its blocks has weights."""
+    span = SPAN.SPAN(num_in_ch=3, num_out_ch=3, feature_channels=4, upscale=2, img_range=pixel_range, rgb_mean=mean)
+    for weights in span.requires_grad_(False).parameters():
+        weights.zero_()
+    span.conv_1.sk.weight[:3, :, 0, 0] = torch.eye(3) / pixel_range
+    span.conv_1.sk.bias[:3] = torch.tensor(mean)
+    span.conv_cat.weight[:, :4, 0, 0] = torch.eye(4)
+    taps = torch.tensor([[5, 30, -3], [-3, 30, 5]]) / 32
+    for colour in range(3):
+        span.upsampler[0].weight[4 * colour : 4 * colour + 4, colour] = torch.einsum("ay,bx->abyx", taps, taps).flatten(
+            0, 1
+        )
+    return span.eval()
+
+
+@pytest.mark.parametrize(("pixel_range", "mean"), [(255, DIV2K_MEAN), (1, DIV2K_MEAN), (1, (0.0, 0.0, 0.0))])
+def test_spans_pixel_range_is_found_and_stays_with_its_weights(pixel_range, mean):
+    span, image = span_that_interpolates(pixel_range, mean), tensor(picture(12, 14))
+    torch.save(span.state_dict(), "span.pth")
+    model = load_model("span.pth")
+    (note,) = model.notes
+    assert ("go up to 1" in note) == (pixel_range == 1) and "where bicubic scores" in note and "untrained" not in note
+    for network in (model, community.from_state_dict(model.state_dict())):
+        torch.testing.assert_close(upscale(network, image), span(image[None])[0].clamp(0, 1))
+
+
+def test_a_network_that_restores_nothing_says_so():
+    assert "untrained" in load_model(community_file("Compact")).notes[0]
+
+
+def test_an_x8_network_gets_advice_that_works():
+    torch.save(Compact.Compact(num_feat=8, num_conv=1, upscale=8).state_dict(), "x8.pth")
+    with pytest.raises(SettingsError, match=r"x2, x3 and x4 only\. It can still enlarge"):
+        evaluate(preset="smoke", methods="x8.pth")
+    assert upscale(load_model("x8.pth"), torch.rand(3, 5, 6)).shape == (3, 40, 48)
+    torch.save(EDSR(2, 8, 8, 1.0).state_dict(), "edsr-x8.pt")
+    with pytest.raises(StorageError, match="At another scale, enlarge with its own code"):
+        load_model("edsr-x8.pt")
