@@ -81,10 +81,12 @@ def enlarge(**parameters: Any) -> Report:
     model = load_as_set(settings.method, settings).to(find_device(settings.device))
     exported = to_onnx(model) if settings.onnx else None
     destination = settings.destination or settings.outputs / "upscaled"
+    enlarged = []
     try:
-        enlarged = enlarge_files(
-            model, settings.source, destination, settings.factor, settings.ensemble, settings.precision
-        )
+        if settings.source or not settings.onnx:
+            enlarged = enlarge_files(
+                model, settings.source, destination, settings.factor, settings.ensemble, settings.precision
+            )
     except KeyboardInterrupt:
         raise Interrupted(f"Interrupted. The photos that were done are in {destination}, each one whole.") from None
     return contents.of_enlargement(request, enlarged, workbook.resolve(destination), describe(model).notes, exported)

@@ -11,6 +11,7 @@ from srcaps_lib.base.errors import SettingsError, StorageError
 from srcaps_lib.config import Settings
 from srcaps_lib.data.cache import ImageSet, refuse
 from srcaps_lib.data.likeness import shared_pictures
+from srcaps_lib.models import SCALES
 from srcaps_lib.models.description import Description, note_down
 from srcaps_lib.runs import Run
 from srcaps_lib.upscale.weights_files import load_weights_file
@@ -54,6 +55,11 @@ def load_as_set(source: Source, settings: Settings) -> nn.Module:
 def check_is_testable(description: Description, scale: int, tests: Iterable[ImageSet] = ()) -> None:
     """Refuses a network of another scale, and one that was trained on a test picture."""
     name = description.name
+    if description.scale not in SCALES:
+        raise SettingsError(
+            f"{name} enlarges x{description.scale}, and scoring and training are for x2, x3 and x4 only. "
+            "It can still enlarge your photos, in upscale.ipynb."
+        )
     if description.scale != scale:
         raise SettingsError(f"{name} enlarges x{description.scale}, but scale is {scale}.")
     problems = []

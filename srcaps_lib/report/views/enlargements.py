@@ -9,6 +9,8 @@ from srcaps_lib.upscale.photos import Enlargement
 
 
 def count(results: list[Enlargement]) -> str:
+    if not results:
+        return "The network was exported. No source was given, so no picture was enlarged."
     done, skipped = sum(bool(result.output) for result in results), sum(result.is_skipped for result in results)
     text = f"{done} of {len(results) - skipped} pictures enlarged."
     return f"{text} Other files skipped: {skipped}." if skipped else text
