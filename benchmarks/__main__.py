@@ -2,33 +2,34 @@
 
 import argparse
 import os
+import pkgutil
 import platform
 import tempfile
 from pathlib import Path
 
 import torch
 
-from benchmarks import batches, gpu, images, quality, steps, studies
 from srcaps_lib.base import workbook
 from srcaps_lib.base.hardware import best_precision, describe, find_device
 from srcaps_lib.cli import lay_out
 
+# Each is imported only when it is chosen, so that a machine needs only its packages.
 BENCHMARKS = {
-    "srcaps": steps.srcaps,
-    "peers": steps.peers,
-    "overheads": steps.overheads,
-    "batches": batches.batches,
-    "gpu": gpu.check,
-    "smoke": studies.smoke,
-    "workers": studies.workers,
-    "forecast": studies.forecast,
-    "onnx": images.beside_onnxruntime,
-    "photo": images.large_photo,
-    "cache": images.large_data_set,
-    "widgets": images.widget_latency,
-    "quick": quality.quick,
-    "precision": quality.precision,
-    "shipped": quality.shipped,
+    "srcaps": "steps:srcaps",
+    "peers": "steps:peers",
+    "overheads": "steps:overheads",
+    "batches": "batches:batches",
+    "gpu": "gpu:check",
+    "smoke": "studies:smoke",
+    "workers": "studies:workers",
+    "forecast": "studies:forecast",
+    "onnx": "images:beside_onnxruntime",
+    "photo": "images:large_photo",
+    "cache": "images:large_data_set",
+    "widgets": "images:widget_latency",
+    "quick": "quality:quick",
+    "precision": "quality:precision",
+    "shipped": "quality:shipped",
 }
 
 if __name__ == "__main__":
@@ -50,5 +51,5 @@ if __name__ == "__main__":
             lay_out(Path(folder))
             os.chdir(folder)
             print(f"\n{name}", flush=True)
-            BENCHMARKS[name]()
+            pkgutil.resolve_name(f"benchmarks.{BENCHMARKS[name]}")()
             os.chdir(workbook.TEMPLATE)

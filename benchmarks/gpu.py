@@ -1,78 +1,126 @@
-"""Tests and times the GPU path, with no network, and writes outputs/gpu-check.json as it goes."""
+"""Tests and times the GPU path. It needs no network, and writes outputs/gpu-check.log and .json as it goes."""
 
+import argparse
 import json
+import os
+import signal
 import subprocess
 import sys
-import tempfile
+import threading
 import time
-from contextlib import chdir
+from contextlib import suppress
+from pathlib import Path
 
 import torch
 
-from benchmarks.measure import seconds, show
-from benchmarks.steps import prepared
 from srcaps_lib.base import files, workbook
-from srcaps_lib.base.hardware import best_precision, describe, find_device
+from srcaps_lib.base.hardware import describe, find_device
 
-PAPER_STEPS, TIMED_SECONDS = 100_000, 10
-# Each part is a process of its own that is stopped after this long, so the whole stays under 8 minutes.
-TEST_SECONDS, STEP_SECONDS = 220, {"false": 60, "true": 170}
+OUTPUTS = workbook.TEMPLATE / "outputs"
+USUAL_MINUTES = 8
+_SECONDS_TO_SUM_UP = 10
 
 
-def time_steps(compiled: str, device: str, **changes: object) -> dict[str, object]:
-    """The paper's network, batch and loss."""
-    torch.backends.cudnn.benchmark = True
-    precision, began = best_precision(find_device(device)), time.perf_counter()
-    paper = {"device": device, "precision": precision, "batch_size": 16, "compile": compiled}
-    stepper, patches = prepared("srcaps", "adaptive", **paper | changes)
-
-    def run(steps: int) -> None:
-        for step in range(steps):
-            loss = stepper.step(step, *patches.batch(step))
-        assert loss.isfinite().all()  # Reading it waits for the device.
-
-    run(5)  # CUDA graphs are recorded in the first steps.
-    start_up, steps = time.perf_counter() - began, int(TIMED_SECONDS / seconds(lambda: run(1), 1)) + 1
-    step = seconds(lambda: run(steps), repeats=1, warm_up=0) / steps
-    return {
-        "precision": precision,
-        "start_up_seconds": round(start_up, 1),
-        "step_milliseconds": round(1000 * step, 2),
-        "paper_schedule_minutes": round(step * PAPER_STEPS / 60, 1),
-        "peak_gigabytes": round(torch.cuda.max_memory_allocated() / 1e9, 2),
-        "compile_failure": stepper.compile_failure,
+def parts_for(device: str) -> dict[str, list[str]]:
+    """Python's arguments for each. What waits for the compiler comes last, so that the rest is sure to be done."""
+    marker = "not gpu" if device == "cpu" else "gpu"
+    tests = ["-m", "pytest", "-v", "--tb=short", "-p", "no:cacheprovider", "-m", marker, "tests/training/test_gpu.py"]
+    figures = ["-m", "benchmarks.gpu_figures"]
+    parts = {
+        "tests": [*tests, "-k", "not compiled"],
+        "step": [*figures, "step", device],
+        "demo": [*figures, "demo", device],
+        "demo-on-cpu": [*figures, "demo", "cpu"],
+        "compiled-step": [*figures, "compiled-step", device],
     }
+    if device != "cpu":
+        parts["compiled-tests"] = [*tests, "-k", "compiled"]
+    return parts
 
 
-def _outcome(limit: float, *words: str) -> tuple[bool, str]:
+def _signal_all(process: subprocess.Popen[str], number: int) -> None:
+    """Its workers and compilers too, which would keep the log open."""
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, number)
+
+
+def run_part(arguments: list[str], seconds: float, log: Path) -> dict[str, object]:
+    """Shows and stores each line as it comes. When time is up, an interrupt first lets pytest explain its failures."""
+    began, lines = time.monotonic(), []
+    process = subprocess.Popen(
+        [sys.executable, "-u", *arguments],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        cwd=workbook.TEMPLATE,
+        start_new_session=True,
+    )
+    alarms = [
+        threading.Timer(seconds, _signal_all, (process, signal.SIGINT)),
+        threading.Timer(seconds + _SECONDS_TO_SUM_UP, _signal_all, (process, signal.SIGKILL)),
+    ]
     try:
-        done = subprocess.run(
-            [sys.executable, *words], capture_output=True, text=True, timeout=limit, cwd=workbook.TEMPLATE
-        )
-    except subprocess.TimeoutExpired:
-        return False, f"stopped after {limit} s"
-    output = done.stdout.strip() or done.stderr.strip()
-    return done.returncode == 0, output[-4000:] if done.returncode else output.splitlines()[-1]
+        for alarm in alarms:
+            alarm.start()
+        with log.open("a", buffering=1) as file:
+            for line in process.stdout:
+                print(line, end="", flush=True)
+                file.write(line)
+                lines.append(line.strip())
+        process.wait()
+    finally:
+        for alarm in alarms:
+            alarm.cancel()
+        _signal_all(process, signal.SIGKILL)
+    spent = time.monotonic() - began
+    if process.returncode == 0:
+        state = "passed"
+    else:
+        state = "out of time" if spent >= seconds else "failed"
+    return {"state": state, "seconds": round(spent)} | _findings(lines)
 
 
-def check(device: str = "cuda") -> None:
+def _findings(lines: list[str]) -> dict[str, object]:
+    """The figures that a part has printed as JSON, and each test that has ended."""
+    found: dict[str, object] = {}
+    for line in lines:
+        if line.startswith('{"') and line.endswith("}"):
+            found |= json.loads(line)
+    if tests := [line for line in lines if line.startswith("tests/") and line.endswith("%]")]:
+        found["tests"] = tests
+    return found
+
+
+def check(names: list[str] | None = None, minutes: float = USUAL_MINUTES, device: str = "cuda") -> None:
+    """Named parts are added to the figures that an earlier check has left."""
     if device == "cuda" and not torch.cuda.device_count():
         print("  No CUDA device.")
         return
-    figures: dict[str, object] = {"device": describe(find_device(device)), "torch": torch.__version__}
-    parts = {"tests": (TEST_SECONDS, "-m", "pytest", "-q", "--tb=short", "-m", "gpu", "tests/training/test_gpu.py")}
-    parts |= {f"compile {on}": (limit, "-m", "benchmarks.gpu", on, device) for on, limit in STEP_SECONDS.items()}
-    passed = []
-    for name, command in parts.items():
-        succeeded, text = _outcome(*command)
-        figures[name] = json.loads(text) if succeeded and name != "tests" else text
-        passed.append(succeeded)
-        show(name, text)
-        files.write_json(workbook.TEMPLATE / "outputs/gpu-check.json", figures)
-    if not all(passed):
-        sys.exit("Part of the GPU path failed. outputs/gpu-check.json has the details.")
+    deadline, parts = time.monotonic() + 60 * minutes - _SECONDS_TO_SUM_UP, parts_for(device)
+    path, log = OUTPUTS / "gpu-check.json", OUTPUTS / "gpu-check.log"
+    figures = files.read_json(path) if names and path.exists() else {}
+    if not figures:
+        files.write_file(log, "")
+    hardware = {"device": describe(find_device(device)), "torch": torch.__version__}
+    names = names or list(parts)
+    figures |= {name: {"state": "not reached"} for name in names}
+    files.write_json(path, figures)
+    for name in names:
+        if (seconds := deadline - time.monotonic()) > 0:
+            print(f"\n== {name}", flush=True)
+            figures[name] = hardware | run_part(parts[name], seconds, log)
+            files.write_json(path, figures)
+    print("", *(f"{name}: {figures[name]['state']}" for name in names), sep="\n")
+    if left := [name for name in names if figures[name]["state"] != "passed"]:
+        sys.exit(f"{log} has the details. To repeat those parts: python -m benchmarks.gpu {' '.join(left)}")
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        print(json.dumps(time_steps(*sys.argv[1:])))
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu")
+    parser.add_argument("names", nargs="*", help=", ".join(parts_for("cuda")))
+    parser.add_argument("--minutes", type=float, default=USUAL_MINUTES, help="for all parts together")
+    parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda", help="cpu tries the check itself")
+    given = parser.parse_args()
+    if unknown := set(given.names) - set(parts_for(given.device)):
+        parser.error(f"unknown: {', '.join(unknown)}")
+    check(given.names, given.minutes, given.device)
