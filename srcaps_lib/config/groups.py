@@ -341,7 +341,7 @@ class Hardware(Group):
     )
     workers: Annotated[Count, Field(le=1024)] | None = setting(
         None,
-        "How many runs train at once. On a CPU, one for each core unless set",
+        "How many runs train at once. Unless set, one for each core, also for small runs on a GPU",
         Role.OPERATIONAL,
         more="That is as far as memory allows, and they divide the threads. Another thread count rounds differently, "
         "so scores repeat exactly only at the same count",
@@ -405,7 +405,7 @@ class Upscaling(Group):
     )
     onnx: bool = setting(
         False,
-        "True also saves the network as model.onnx beside the report",
+        "True saves the network as model.onnx beside the report. It needs no source",
         notebooks=("upscale",),
         more='Its height and width are free. This needs `pip install ".[onnx]"`',
     )
