@@ -96,8 +96,13 @@ def regions_by_strength(
 def coordinates(image: Tensor) -> Tensor:
     """x and y of every pixel in [-1, 1], as (N, 2, H, W). An axis of one pixel is at -1."""
     count, _, height, width = image.shape
-    grid = kornia.geometry.create_meshgrid(max(height, 2), max(width, 2), device=image.device, dtype=image.dtype)
-    return grid[:, :height, :width].permute(0, 3, 1, 2).expand(count, -1, -1, -1)
+
+    def ramp(length: int) -> Tensor:
+        places = torch.arange(length, dtype=image.dtype, device=image.device)  # torch 2.10 cannot export linspace.
+        return 2 * places / places[-1].clamp(min=1) - 1
+
+    grid = torch.stack([ramp(width).expand(height, -1), ramp(height)[:, None].expand(-1, width)], dim=-1)
+    return grid.permute(2, 0, 1).expand(count, -1, -1, -1)
 
 
 def border_weights(height: int, width: int, kernel_size: int, device: torch.device | None = None) -> Tensor:

@@ -16,7 +16,7 @@ from srcaps_lib.upscale.to_onnx import to_onnx
 
 NETWORKS = {
     "pads to its windows": lambda: DITN.DITN(dim=12, ITL_blocks=1, SAL_blocks=1),
-    "rewrites its weights": lambda: SPAN.SPAN(num_in_ch=3, num_out_ch=3, feature_channels=4),
+    "rewrites its weights": lambda: SPAN.SPAN(num_in_ch=3, num_out_ch=3, feature_channels=4, norm=False),
 }
 
 

@@ -1,4 +1,5 @@
 import os
+import struct
 from pathlib import Path
 
 import imagecodecs
@@ -164,9 +165,8 @@ def test_an_unsavable_name_and_unread_pages_are_reported():
 
 def test_an_hdr_avif_keeps_its_colour_codes():
     bt2020, pq = 9, 16
-    content = imagecodecs.avif_encode(
-        picture(16, 16).astype(np.uint16) * 4, bitspersample=10, primaries=bt2020, transfer=pq
-    )
+    content = bytearray(imagecodecs.avif_encode(picture(16, 16).astype(np.uint16) * 4, bitspersample=10))
+    struct.pack_into(">HH", content, content.index(b"nclx") + 4, bt2020, pq)
     Path("hdr.avif").write_bytes(content)
     (result,) = enlarge_files(Bicubic(2), "hdr.avif", "out")
     assert dict(png.leading_chunks(result.output))[b"cICP"] == bytes([bt2020, pq, 0, 1]) and "HDR" in result.note
