@@ -1,14 +1,10 @@
 """Tables of text as Markdown and LaTeX, with every character that those would interpret escaped."""
 
 import re
+from functools import cache
+from typing import Any
 
 import pandas as pd
-from pylatexenc.latexencode import (
-    RULE_DICT,
-    UnicodeToLatexConversionRule,
-    UnicodeToLatexEncoder,
-    get_builtin_uni2latex_dict,
-)
 
 # pylatexenc leaves these, or writes commands that need a package or another font encoding.
 _PLAIN_LATEX = {
@@ -30,15 +26,18 @@ def _as_code(character: str) -> str:
     return f"{{[}}U+{ord(character):04X}]"
 
 
-_COMMANDS = {
-    code: command for code, command in get_builtin_uni2latex_dict().items() if not _NEEDS_A_PACKAGE.search(command)
-}
-_COMMANDS |= {ord(character): command for character, command in _PLAIN_LATEX.items()}
-_TO_LATEX = UnicodeToLatexEncoder(
-    conversion_rules=[UnicodeToLatexConversionRule(RULE_DICT, _COMMANDS)],
-    unknown_char_policy=_as_code,
-    unknown_char_warning=False,
-)
+@cache
+def _latex_encoder() -> Any:
+    from pylatexenc import latexencode  # Only here, so that a machine that just trains can do without it.
+
+    known = latexencode.get_builtin_uni2latex_dict()
+    commands = {code: command for code, command in known.items() if not _NEEDS_A_PACKAGE.search(command)}
+    commands |= {ord(character): command for character, command in _PLAIN_LATEX.items()}
+    return latexencode.UnicodeToLatexEncoder(
+        conversion_rules=[latexencode.UnicodeToLatexConversionRule(latexencode.RULE_DICT, commands)],
+        unknown_char_policy=_as_code,
+        unknown_char_warning=False,
+    )
 
 
 def _lines(table: pd.DataFrame) -> list[list[str]]:
@@ -57,7 +56,7 @@ def to_markdown(table: pd.DataFrame) -> str:
 
 def latex_text(text: str) -> str:
     """In ASCII, which every engine reads."""
-    escaped = _TO_LATEX.unicode_to_latex(" ".join(text.split()))
+    escaped = _latex_encoder().unicode_to_latex(" ".join(text.split()))
     unjoined = re.sub(r"([-,])(?=\1)", r"\1{}", escaped)  # Two would become a dash, or a low quote.
     return re.sub(r"(?<!\S)-(?=\d)", "$-$", unjoined)
 
