@@ -1,11 +1,14 @@
 """The one command that checks a GPU machine."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from benchmarks import gpu
+from tests.helpers import ROOT
 
 
 def test_a_check_that_runs_out_of_time_keeps_what_it_has(monkeypatch, capsys):
@@ -45,3 +48,11 @@ def test_a_check_that_runs_out_of_time_keeps_what_it_has(monkeypatch, capsys):
     gpu.check(["last"], device="cpu")
     figures = json.loads(Path("outputs/gpu-check.json").read_text())
     assert (figures["quick"]["step_milliseconds"], figures["last"]["figure"]) == (3, 1)
+
+
+def test_the_check_imports_nothing_that_only_notebooks_and_extras_need():
+    absent = ["ipywidgets", "IPython", "papermill", "pylatexenc", "flip_evaluator", "ray", "spandrel", "lpips", "onnx"]
+    code = f"import sys; sys.modules.update(dict.fromkeys({absent})); "
+    code += "import benchmarks.__main__, benchmarks.gpu_figures, tests.conftest, tests.training.test_gpu"
+    done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
