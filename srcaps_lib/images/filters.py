@@ -28,7 +28,10 @@ def _offsets(image: Tensor, reach: int = 1) -> tuple[Tensor, Tensor]:
 
 def _filtered(image: Tensor, kernel: Tensor) -> Tensor:
     """Each kernel's absolute taps sum to 8, as Sobel's do."""
-    return kornia.filters.filter2d(image, kernel[None], border_type="replicate")
+    # The borders are repeated by hand, since torch 2.11 cannot compile the backward pass of replicate padding here.
+    padded = torch.cat([image[..., :1], image, image[..., -1:]], dim=3)
+    padded = torch.cat([padded[:, :, :1], padded, padded[:, :, -1:]], dim=2)
+    return kornia.filters.filter2d(padded, kernel[None], padding="valid")
 
 
 def gradients(image: Tensor) -> tuple[Tensor, Tensor]:

@@ -55,7 +55,8 @@ def test_the_whole_objective_is_one_graph(case):
     torch._dynamo.reset()
     compiled = torch.compile(objective, backend=lambda graph, inputs: graphs.append(graph) or graph, fullgraph=True)
     torch.testing.assert_close(compiled(*batch), objective(*batch), atol=1e-4, rtol=1e-4)
-    assert "conv_transpose" not in only(graphs).code  # Some releases of torch compile it wrongly.
+    code = only(graphs).code
+    assert "conv_transpose" not in code and "replicate" not in code  # Some releases of torch compile these wrongly.
 
 
 def test_a_compiled_loss_keeps_its_float32_gradient(tiny, monkeypatch):
