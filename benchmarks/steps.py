@@ -16,7 +16,7 @@ from srcaps_lib.models import build_model
 from srcaps_lib.models.cost import multiply_adds_per_pixel
 from srcaps_lib.models.plain import plain_srcaps
 from srcaps_lib.runs import Run
-from srcaps_lib.training.recipe_making import make_recipe
+from srcaps_lib.training.recipe_making import OwnCode, make_recipe
 from srcaps_lib.training.stepper import Stepper, make_fabric
 from srcaps_lib.upscale import upscale
 
@@ -34,7 +34,8 @@ def prepared(model: str, loss: str = "l1", **changes: object) -> tuple[Stepper, 
     }
     settings = Settings(**paper | {"device": "cpu", "compile": True} | changes, model=model, loss=loss)
     images, device = load_data(settings).train, find_device(settings.device)
-    stepper = Stepper(make_recipe(settings, images), 0, make_fabric(device, settings.precision))
+    recipe = make_recipe(settings, images, None, OwnCode(), settings.learning_rate)
+    stepper = Stepper(recipe, 0, make_fabric(device, settings.precision))
     patches = Patches(images, settings.patch_size, settings.batch_size, 0, device)
     if settings.compile == "true":
         stepper.compile(*patches.batch(0))
