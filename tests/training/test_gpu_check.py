@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import gpu
+from benchmarks import gpu, gpu_figures
 from tests.helpers import ROOT
 
 
@@ -56,3 +56,9 @@ def test_the_check_imports_nothing_that_only_notebooks_and_extras_need():
     code += "import benchmarks.__main__, benchmarks.gpu_figures, tests.conftest, tests.training.test_gpu"
     done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_the_papers_step_can_be_timed(monkeypatch):
+    monkeypatch.setattr(gpu_figures, "TIMED_SECONDS", 0)
+    figures = gpu_figures.paper_step("cpu", compiled=False, size="tiny", batch_size=1, patch_size=24)
+    assert figures["paper_schedule_minutes"] == pytest.approx(figures["step_milliseconds"] * 100 / 60, abs=0.1)
