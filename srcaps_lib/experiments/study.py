@@ -150,7 +150,7 @@ def _draws_of_start(name: str, jobs: list[Job], planner: Planner) -> list[Draw]:
         network.eval().to(planner.device or "cpu")
         folder = planner.outputs / "starts" / digest([job.recipe_folder.name, start.checksum, job.seed])
         with runs.locked(folder):
-            scores = stored_scores(folder, lambda: network, job.data.tests, planner.metrics)  # noqa: B023
+            scores = stored_scores(folder, lambda: network, job.data.tests, planner.metrics, planner.device or "cpu")  # noqa: B023
         if not start.first_of_seeds:
             return [Draw(name, None, scores, network=network)]
         draws.append(Draw(name, job.seed, scores, network=network))
