@@ -12,8 +12,17 @@ from srcaps_lib.base.signatures import BatchFunction
 
 NO_AUGMENTATION = "none"
 
+
+def colours(lr: Tensor, hr: Tensor) -> tuple[Tensor, Tensor]:
+    """Shuffles the three channels, and turns half of the patches into negatives. Downscaling commutes with both."""
+    order = torch.rand(3, device=lr.device).argsort()
+    is_negative = torch.rand(len(lr), 1, 1, 1, device=lr.device) < 0.5
+    lr, hr = lr[:, order], hr[:, order]
+    return torch.where(is_negative, 1 - lr, lr), torch.where(is_negative, 1 - hr, hr)
+
+
 # An entry takes the float LR and HR batches in [0, 1], and returns both.
-AUGMENTATIONS: dict[str, Callable[..., Any]] = {}
+AUGMENTATIONS: dict[str, Callable[..., Any]] = {"colours": colours}
 
 
 class Augmentation:

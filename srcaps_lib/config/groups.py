@@ -231,9 +231,10 @@ class Training(Group):
     )
     augmentation: kinds.Augmentation = setting(
         "none",
-        "A registered function that changes each batch",
+        "colours, or your own function that changes each batch",
         Role.TRAINING | Role.SEARCHABLE,
-        more="See [your own idea](extending.md#an-augmentation). Patches are always flipped and turned",
+        more="`colours` shuffles the channels, and inverts half of the patches. Patches are always flipped and turned. "
+        "See [your own idea](extending.md#an-augmentation)",
     )
 
 

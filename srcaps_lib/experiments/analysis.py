@@ -12,7 +12,7 @@ from srcaps_lib import runs
 from srcaps_lib.base.errors import StorageError, WorkbookError
 from srcaps_lib.base.files import numbered
 from srcaps_lib.config import Request, Role, names_with
-from srcaps_lib.config.presets import is_trial
+from srcaps_lib.config.presets import from_preset, is_trial
 from srcaps_lib.data.cache import ImageSet, read_index
 from srcaps_lib.data.degradation import NONE
 from srcaps_lib.experiments.costs import CostMeter
@@ -39,6 +39,7 @@ def read_groups(request: Request) -> tuple[list[Results], list[str]]:
     journal, stored = read_journal(settings.outputs), oldest_first(settings.outputs)
     cached = _cached_tests(settings.cache_folder, journal, stored)
 
+    smoke_steps = from_preset("smoke", "steps").steps
     by_budget: dict[str, Scored] = defaultdict(list)
     notes: list[str] = []
     left_out: Counter[str] = Counter()
@@ -48,7 +49,7 @@ def read_groups(request: Request) -> tuple[list[Results], list[str]]:
                 left_out["tuning trials"] += 1
             elif not is_chosen(run, settings.runs):
                 left_out["not chosen by runs"] += 1
-            elif _is_trial(run.config) and not (settings.runs or is_trial(settings.preset)):
+            elif run.config.recipe.budget.steps <= smoke_steps and not (settings.runs or is_trial(settings.preset)):
                 left_out["smoke trials, which -p runs all includes"] += 1
             elif not run.is_over:
                 notes.append(f"{run.name} is not finished yet.")
@@ -98,11 +99,6 @@ def _cached_tests(folder: Path, journal: list[Entry], stored: list[Run]) -> dict
     sets = filter(None, map(read_index, folder.glob("*/*.json")))
     tests = [images.scored(degradation) for images in sets for degradation in degradations]
     return {scores_fingerprint(images): images for images in tests}
-
-
-def _is_trial(config: RunConfig) -> bool:
-    """Formats 1 and 2 do not say so, but the smoke preset trained for 8 steps."""
-    return config.is_trial or config.recipe.budget.steps <= 8
 
 
 def _identity(run: Run) -> tuple[str, int]:
@@ -199,7 +195,7 @@ def _by_test_set(
             primary=(name, *request.settings.primary),
             tests=(tests.subset(tests.entries, name),) if tests else (),
             margin=request.settings.margin,
-            is_trial=all(map(_is_trial, configs)),
+            is_trial=all(config.is_trial for config in configs),
             look=pairing.look,
             budget=_budget_in_words(configs),
             tuned_settings=pairing.tuned_settings,

@@ -52,13 +52,13 @@ def headline(results: Results) -> tuple[str, str]:
             sentence += f", {fairness(results)}"
     if results.condition:
         sentence += f", under {results.condition}"
-    if _is_trial(results):
+    if is_trial(results):
         return kind if troubles else "", f"A trial, whose scores mean nothing. {sentence}."
     return kind, f"{sentence}."
 
 
-def _is_trial(results: Results) -> bool:
-    steps = [job.recipe.budget.steps for job in results.jobs.values()]
+def is_trial(results: Results) -> bool:
+    steps = [runs[0].config.recipe.budget.steps for runs in results.runs.values() if runs]
     return results.is_trial or 0 < max(steps, default=0) < _LEAST_STEPS
 
 
@@ -214,7 +214,7 @@ def _of_seeds(results: Results) -> Iterator[str]:
     for row in effects.dropna(subset="seeds_needed").itertuples():
         seeds = f"over {MOST_SEEDS} seeds" if math.isinf(row.seeds_needed) else f"about {row.seeds_needed:.0f} seeds"
         needs.append(f"{seeds} for {row.arm}" if len(effects) > 1 else seeds)
-    if needs and results.jobs and not _is_trial(results):
+    if needs and results.jobs and not is_trial(results):
         yield (
             f"Inconclusive does not mean no effect. At this spread, a verdict would take {'; '.join(needs)}. Raise "
             "seeds to that in one go: each further look is tested more strictly, and the estimate allows for one."

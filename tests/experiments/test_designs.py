@@ -147,7 +147,7 @@ def test_trials_are_reusable_runs_that_never_see_the_test_images(brief, monkeypa
         )
     assert [run.config.seed for run in Run.at(report.runs[0].parent)] == [0, 1]
     monkeypatch.setattr(completion, "train", lambda *arguments: pytest.fail("trained again"))
-    assert ablate(**parameters).summary.equals(report.summary)
+    assert ablate(**parameters).scores.equals(report.scores)
     assert list(ablate(**parameters, dry_run=True).summary.state) == ["finished"] * len(listed)
 
 

@@ -9,6 +9,7 @@ from torch import nn
 
 from srcaps_lib import ablate, train
 from srcaps_lib.augmentations import AUGMENTATIONS
+from srcaps_lib.images import resize
 from srcaps_lib.losses import LOSSES, build_loss
 from tests.helpers import first_jobs, interrupt, one_job, outcome, results_of, train_one
 
@@ -136,3 +137,13 @@ def test_an_augmentation_changes_what_the_network_and_the_loss_see(tiny):
     last = train_one(tiny(loss="telling", augmentation="flat", level=0.25)).history.iloc[-1]
     assert (last.loss_lr, last.loss_hr) == (0.25, 0.5)
     assert list(first_jobs(tiny(augmentation="none,flat"))) == ["control", "augmentation=flat"]
+
+
+def test_varied_colours_keep_each_input_the_downscaling_of_its_target():
+    hr = torch.rand(16, 3, 8, 8) * torch.tensor([0.1, 0.2, 0.3])[:, None, None]
+    outcomes = set()
+    for _ in range(20):
+        varied_lr, varied_hr = AUGMENTATIONS["colours"](resize(hr, 2, 2), hr)
+        torch.testing.assert_close(varied_lr, resize(varied_hr, 2, 2))
+        outcomes |= {tuple((20 * patch.mean((1, 2))).round().tolist()) for patch in varied_hr}
+    assert len(outcomes) == 6 * 2

@@ -39,7 +39,7 @@ def test_names_stay_text_and_paths_stay_private(tiny, tmp_path, monkeypatch):
     assert "<b>" not in page and "<img src=x" not in page and "=&lt;b&gt;$^^$&amp;" in page
     assert "broken, seed 1, failed" in page and "MS-SSIM is missing" in page and "161 px" in page
     for saved in path.parent.iterdir():
-        assert "alice" not in saved.read_text() and str(tmp_path) not in saved.read_text()
+        assert b"alice" not in saved.read_bytes() and bytes(tmp_path) not in saved.read_bytes()
     with (path.parent / "scores.csv").open() as file:
         header, first, *_ = csv.reader(file)
     assert header == ["arm", "seed", "dataset", "image", "protocol", "metric", "value", "condition"]

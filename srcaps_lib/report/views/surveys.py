@@ -6,7 +6,7 @@ from srcaps_lib.experiments.designs import BICUBIC
 from srcaps_lib.experiments.results import Results
 from srcaps_lib.images.crops import overview
 from srcaps_lib.metrics import ORIENTATION_METRICS
-from srcaps_lib.report import figures, wording
+from srcaps_lib.report import card, figures, wording
 from srcaps_lib.report.html import Section, blocks, image_source, join, plots, section
 from srcaps_lib.report.privacy import public_text
 
@@ -18,10 +18,20 @@ def count(groups: list[Results]) -> str:
     return f"Groups of comparable runs: {len(groups)}."
 
 
+def _budget(group: Results) -> str:
+    return f"{group.budget}. A trial, whose scores mean nothing" if card.is_trial(group) else group.budget
+
+
 def inventory(groups: list[Results], notes: list[str]) -> Section:
     if groups:
         rows = [
-            (number, group.primary[0], len(group.runs), len({draw.run for draw in group.draws} - {None}), group.budget)
+            (
+                number,
+                group.primary[0],
+                len(group.runs),
+                len({draw.run for draw in group.draws} - {None}),
+                _budget(group),
+            )
             for number, group in enumerate(groups, start=1)
         ]
         body = join(
@@ -49,7 +59,7 @@ def each_group(groups: list[Results], view: Callable[[Results], Section | None])
             parts.append(blocks.caption(f"Groups from {number} on are not drawn. Choose among them with -p runs."))
             break
         if part := view(group):
-            title, name = part.title, f"Group {number}: {group.primary[0]}, {group.budget}"
+            title, name = part.title, f"Group {number}: {group.primary[0]}, {_budget(group)}"
             parts.append(blocks.folded(name, part.body) if parts else join(blocks.caption(name), part.body))
     return section(title, *parts) if parts else None
 
