@@ -26,10 +26,8 @@ docs: .venv/.installed
 bench: .venv/.installed-dev
 	sh tests/loopback-only.sh python -m benchmarks $(ONLY)
 
-# Jupyter drops a message over 10 MiB unless told otherwise, and an upload is one message.
 lab: .venv/.installed
-	jupyter lab --LabApp.default_url=/lab/tree/notebooks/explore.ipynb \
-		--ServerApp.tornado_settings="{'websocket_max_message_size': 2147483648}"
+	srcaps lab
 
 # Moves every package to its newest release, for all systems and all supported Pythons.
 lock: | .venv/bin/python

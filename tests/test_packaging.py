@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from srcaps_lib import cli
-from tests.helpers import ROOT, only, papermill, report_folder
+from tests.helpers import ROOT, only, report_folder
 
 
 def test_environment_and_pyproject_list_the_same_packages():
@@ -29,6 +29,14 @@ def test_init_overwrites_nothing(capsys):
     assert "Wrote 1 files" in capsys.readouterr().out
 
 
+def test_a_new_workbook_has_the_docs_that_it_points_to():
+    texts = [path.read_text() for folder in ("notebooks", "params", "outputs") for path in Path(folder).rglob("*.*")]
+    named = set(re.findall(r"docs/[\w-]+\.md", "".join(texts)))
+    assert (
+        named and all(Path(page).exists() for page in named) and not re.search(r"make (lab|docs|test)", "".join(texts))
+    )
+
+
 def test_a_built_wheel_works_outside_the_checkout(tmp_path, monkeypatch):
     site = tmp_path / "site"
     install = ["install", "--no-deps", "--no-index", "--no-build-isolation", "--target", site, ROOT]
@@ -36,13 +44,12 @@ def test_a_built_wheel_works_outside_the_checkout(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(site))
     subprocess.run([site / "bin/srcaps", "init", tmp_path / "new"], check=True)
     os.chdir(tmp_path / "new")
-    check = "from srcaps_lib import upscale; print(upscale.__file__, upscale.load_model().scale)"
-    assert (
-        subprocess.check_output([sys.executable, "-c", check], text=True)
-        == f"{site}/srcaps_lib/upscale/__init__.py 4\n"
-    )
-    papermill("ablation", loss="sobel_l1", protocols="y")
-    assert "sobel_l1" in (report_folder() / "report.html").read_text()
+    assert Path("docs/extending.md").exists()
+    check = "from srcaps_lib import upscale, train; print(upscale.__file__, upscale.load_model().scale)"
+    check += "; train(preset='smoke', steps=1, metrics='psnr').save_report()"
+    printed = subprocess.check_output([sys.executable, "-c", check], text=True)
+    assert printed.startswith(f"{site}/srcaps_lib/upscale/__init__.py 4\n")
+    assert "srcaps l1" in (report_folder() / "report.html").read_text()
 
 
 def test_the_lock_pins_all_that_make_installs_and_names_no_place():

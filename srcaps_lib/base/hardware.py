@@ -92,7 +92,8 @@ def best_precision(device: torch.device) -> str:
 def describe(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
-    return f"{platform.machine()} CPU, {torch.get_num_threads()} threads" if device.type == "cpu" else device.type
+    threads = "1 thread" if torch.get_num_threads() == 1 else f"{torch.get_num_threads()} threads"
+    return f"{platform.machine()} CPU, {threads}" if device.type == "cpu" else device.type
 
 
 @contextmanager

@@ -69,7 +69,7 @@ def primary_heading(results: Results) -> str:
 
 def with_suffix(count: float) -> str:
     """Like 883K or 15.1M."""
-    if math.isnan(count):
+    if math.isnan(count) or not count:
         return ""
     for suffix, unit in (("T", 1e12), ("G", 1e9), ("M", 1e6), ("K", 1e3)):
         if count >= 0.9995 * unit:

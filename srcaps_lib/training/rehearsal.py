@@ -70,7 +70,7 @@ def rehearse(recipe: Recipe, trained: Trained | None) -> Needs:
             _check_shares_no_weights(stepper, trained)
         with explained(f"{recipe.label} cannot take a step with {budget.optimizer}"):
             stepper.step(0, lr, hr)
-        cost = multiply_adds_per_pixel(recipe.build(trained), 16 if recipe.has_our_network else 32)
+        cost = multiply_adds_per_pixel(recipe.build(trained), side // budget.scale)
     # A frozen network inside the loss is held once, with no gradient or moments.
     frozen = sum(part.nbytes for part in stepper.loss.parameters() if not part.requires_grad)
     weights = sum(saved.pop(part.data_ptr(), part.nbytes) for part in stepper.objective.parameters()) - frozen

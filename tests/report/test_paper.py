@@ -47,7 +47,7 @@ def test_the_comparison_marks_the_best_and_the_second_in_each_column(small_data)
         cells = dict(zip(means, (row[f"{dataset} SSIM (Y)"] for row in rows), strict=True))
         best, second, third = sorted(means, reverse=True)
         assert [cells[best], cells[second], cells[third]] == [f"**{best:.4f}**", f"<u>{second:.4f}</u>", f"{third:.4f}"]
-    assert [row["Parameters"] for row in rows] == ["0", "883K", "883K"]
+    assert [row["Parameters"] for row in rows] == ["–", "883K", "883K"]
     assert r"A\_1 \& 50\%" in (folder / "comparison.tex").read_text()
     assert not report.summary.verdict.any() and "nconclusive" not in (folder / "report.html").read_text()
 

@@ -50,7 +50,7 @@ def _of_training(groups: list[Results]) -> Iterator[str]:
     )
     yield (
         f"Each step takes {of_budget('batch_size')} random patches of {of_budget('patch_size')} pixels square in the "
-        "high-resolution image, randomly flipped and turned by multiples of 90°."
+        "high-resolution image, randomly flipped and turned by multiples of 90 degrees."
     )
     yield from _of_inputs(groups)
     if of_budget("degradation") != NONE:

@@ -40,7 +40,7 @@ def crop_plate(sample: Sample, labels: dict[str, str]) -> Figure:
         _show(overview, sample.whole, sample.name, "auto")
         _, down, across = sample.place
         corner, side = (across.start - 0.5, down.start - 0.5), down.stop - down.start
-        overview.add_patch(Rectangle(corner, side, side, fill=False, edgecolor="#ffcc00", linewidth=1.5))
+        overview.add_patch(Rectangle(corner, side, side, fill=False, edgecolor="#e3120b", linewidth=1.5))
         for number, (image, caption) in enumerate(tiles):
             _show(figure.add_subplot(grid[number // columns, 1 + number % columns]), image, caption, "nearest")
     return figure
