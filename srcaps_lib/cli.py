@@ -88,14 +88,14 @@ def _clean(words: list[str], is_confirmed: bool) -> None:
         print("Nothing was deleted. --yes deletes them without asking.")
 
 
-def _start_lab() -> None:
+def _start_lab(jupyters_options: list[str]) -> None:
     """Jupyter drops a message over 10 MiB unless told otherwise, and an upload is one message."""
     options = [
         "--LabApp.default_url=/lab/tree/notebooks/explore.ipynb",
         "--ServerApp.tornado_settings={'websocket_max_message_size': 2147483648}",
     ]
     os.chdir(workbook.root())
-    os.execv(sys.executable, [sys.executable, "-m", "jupyterlab", *options])
+    os.execv(sys.executable, [sys.executable, "-m", "jupyterlab", *options, *jupyters_options])
 
 
 def _listed_settings(notebook: str) -> str:
@@ -122,10 +122,12 @@ def main(arguments: list[str] | None = None) -> None:
     for command in (runs, clean):
         which = "the output folder if it is not outputs, then filters such as steps=600 model=edsr or 'edsr-*'"
         command.add_argument("which", nargs="*", help=which)
-    commands.add_parser("lab", help="open this workbook in JupyterLab")
+    commands.add_parser("lab", help="open this workbook in JupyterLab, which gets any further options")
     settings = commands.add_parser("settings", help="list every setting of a notebook, with its default")
     settings.add_argument("notebook", type=str.lower, choices=NOTEBOOKS)
-    options = parser.parse_args(arguments)
+    options, others = parser.parse_known_args(arguments)
+    if others and options.command != "lab":
+        parser.error(f"unrecognized arguments: {' '.join(others)}")
     try:
         if options.command == "init":
             written, kept = lay_out(options.folder)
@@ -138,7 +140,7 @@ def main(arguments: list[str] | None = None) -> None:
         elif options.command == "clean":
             _clean(options.which, options.yes)
         elif options.command == "lab":
-            _start_lab()
+            _start_lab(others)
         elif options.command == "settings":
             print(_listed_settings(options.notebook))
         else:

@@ -1,6 +1,5 @@
 import json
 import os
-import shlex
 import subprocess
 import sys
 from datetime import UTC, datetime
@@ -16,7 +15,7 @@ from srcaps_lib.models.insides import look_inside
 from srcaps_lib.report import widgets
 from srcaps_lib.report.html import blocks, image_source, styled
 from srcaps_lib.runs import TRIAL_SEED
-from tests.helpers import ROOT, picture, save, tensor, tiny_model, train_one, wait_for
+from tests.helpers import picture, save, tensor, tiny_model, train_one, wait_for
 from tests.upscale.test_published import community_file
 
 MAKERS = widgets.zoom_panel, widgets.capsule_panel, widgets.region_panel, widgets.unsharp_panel, widgets.alpha_panel
@@ -133,18 +132,16 @@ def test_a_wipes_controls_never_move_without_its_pictures(page):
     assert untrusted.is_disabled("select") and untrusted.is_visible("text=trust this file")
 
 
-def test_the_explorer_as_make_lab_opens_it(page, tmp_path):
+def test_the_explorer_as_the_lab_command_opens_it(page, tmp_path):
     private = {name: str(tmp_path / "jupyter") for name in ("JUPYTER_RUNTIME_DIR", "JUPYTER_CONFIG_DIR", "HOME")}
-    recipe = (ROOT / "Makefile").read_text().replace("\\\n", "").partition("\tjupyter lab")[2].splitlines()[0]
     options = ["--no-browser", "--allow-root", "--ip=127.0.0.1", "--expose-app-in-browser", "--LabApp.news_url=None"]
     options += [
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
         "--LabApp.extension_manager=readonly",
-        *shlex.split(recipe),
     ]
     save("large.png", picture(64, 64))
     os.truncate("large.png", 13 * 2**20)
-    server = subprocess.Popen([sys.executable, "-m", "jupyterlab", *options], env=os.environ | private)
+    server = subprocess.Popen([Path(sys.executable).with_name("srcaps"), "lab", *options], env=os.environ | private)
     try:
         started = wait_for(lambda: [p for p in Path(tmp_path, "jupyter").glob("jpserver-*.json") if p.stat().st_size])
         address = json.loads(started[0].read_text())
