@@ -29,6 +29,9 @@ BENCHMARKS = {
     "widgets": "images:widget_latency",
     "quick": "quality:quick",
     "precision": "quality:precision",
+    "rates": "rates:from_scratch",
+    "fine_tuning": "rates:fine_tuning",
+    "standard": "rates:standard",
     "shipped": "quality:shipped",
 }
 

@@ -15,7 +15,7 @@ from srcaps_lib.config import Request, Role, names_with
 from srcaps_lib.config.presets import from_preset, is_trial
 from srcaps_lib.data.cache import ImageSet, read_index
 from srcaps_lib.data.degradation import NONE
-from srcaps_lib.experiments.costs import CostMeter
+from srcaps_lib.experiments.cost_meter import CostMeter
 from srcaps_lib.experiments.crop_choice import chosen_crop
 from srcaps_lib.experiments.designs import BICUBIC, check_labels
 from srcaps_lib.experiments.inventory import is_chosen, labels, oldest_first

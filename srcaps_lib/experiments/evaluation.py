@@ -16,7 +16,7 @@ from srcaps_lib.data.cache import ImageSet
 from srcaps_lib.data.outputs import output_reader
 from srcaps_lib.data.splits import load_tests
 from srcaps_lib.experiments.caveats import history_in_words
-from srcaps_lib.experiments.costs import CostMeter
+from srcaps_lib.experiments.cost_meter import CostMeter
 from srcaps_lib.experiments.crop_choice import chosen_crop
 from srcaps_lib.experiments.designs import BICUBIC, Condition, check_labels
 from srcaps_lib.experiments.results import Draw, Results

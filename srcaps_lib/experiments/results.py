@@ -12,7 +12,7 @@ from srcaps_lib.base.errors import WorkbookError
 from srcaps_lib.data.cache import ImageSet
 from srcaps_lib.data.names import some
 from srcaps_lib.experiments import stats
-from srcaps_lib.experiments.costs import Cost, CostMeter, shape_of
+from srcaps_lib.experiments.cost_meter import Cost, CostMeter, shape_of
 from srcaps_lib.experiments.crop_choice import Crop
 from srcaps_lib.experiments.designs import BICUBIC
 from srcaps_lib.experiments.shortfalls import Shortfall, gap_to_reference, likely_cause

@@ -12,7 +12,7 @@ from srcaps_lib.base.hardware import find_device
 from srcaps_lib.config import Settings
 from srcaps_lib.data.cache import ImageSet
 from srcaps_lib.experiments.caveats import caveats
-from srcaps_lib.experiments.costs import CostMeter
+from srcaps_lib.experiments.cost_meter import CostMeter
 from srcaps_lib.experiments.crop_choice import chosen_crop
 from srcaps_lib.experiments.designs import BICUBIC, Study, setting_label
 from srcaps_lib.experiments.journal import entry_of, record, which_look
