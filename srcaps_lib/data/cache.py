@@ -47,6 +47,7 @@ class Entry:
     checksum: int
     black: float | None = None  # With `white`, the part of a 16-bit file's range that was stretched.
     white: float | None = None
+    is_transparent: bool = False
 
 
 @dataclass(frozen=True)
@@ -232,6 +233,7 @@ def _decode_all(
                 checksum=zlib.crc32(pixels),
                 black=black,
                 white=white,
+                is_transparent=image.findings.is_transparent,
             )
             file.write(pixels)
             entries.append(entry)

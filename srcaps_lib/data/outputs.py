@@ -13,6 +13,7 @@ from srcaps_lib.data.names import clean_text, files_by_key, picture_key, some
 from srcaps_lib.data.partners import has_swapped_colours
 from srcaps_lib.images import Photo, crop_to_multiple, read_photo, to_pixels, to_tensor
 from srcaps_lib.images.levels import FULL_RANGE
+from srcaps_lib.images.tensors import PAGE_GREY
 
 
 def output_reader(folder: Path, images: ImageSet) -> Callable[[Entry], Tensor]:
@@ -43,9 +44,17 @@ def output_reader(folder: Path, images: ImageSet) -> Callable[[Entry], Tensor]:
         output = min(readings, key=lambda reading: float((reading - reference).abs().mean())).contiguous()
         if has_swapped_colours(to_pixels(reference), to_pixels(output)):
             refuse([f"{path} has red and blue swapped. Its tool probably saved BGR as RGB."])
+        if entry.is_transparent and not photo.has_alpha and _shows_hidden_pixels(output, reference):
+            refuse([f"{path} lacks the transparency of {entry.name}, so it shows hidden pixels. Keep the alpha in it."])
         return output
 
     return read
+
+
+def _shows_hidden_pixels(output: Tensor, reference: Tensor) -> bool:
+    """A result of our own input has the grey page where the picture is transparent."""
+    is_page = ((reference - PAGE_GREY).abs() < 1 / 510).all(0)
+    return bool((output - reference)[:, is_page].abs().mean() > 0.1)
 
 
 def _readings(photo: Photo, entry: Entry, images: ImageSet) -> list[Pixels]:

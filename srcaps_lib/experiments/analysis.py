@@ -196,7 +196,7 @@ def _by_test_set(
             tests=(tests.subset(tests.entries, name),) if tests else (),
             margin=request.settings.margin,
             is_trial=all(config.is_trial for config in configs),
-            look=pairing.look,
+            families=pairing.families,
             budget=_budget_in_words(configs),
             tuned_settings=pairing.tuned_settings,
             notes=pairing.notes,

@@ -34,11 +34,14 @@ def history_in_words(name: str, description: Description) -> list[str]:
     sentence = f"{name} was trained for {sum(stage.steps for stage in stages):,} steps"
     if not description.has_whole_history:
         sentence += ", after an earlier training that is not recorded"
-    return [f"{sentence}: {'; then '.join(map(_stage_in_words, stages))}."]
+    if len(stages) == 1:
+        return [f"{sentence}, {_stage_in_words(stages[0])}."]
+    each = [f"{stage.steps:,} {_stage_in_words(stage)}" for stage in stages]
+    return [f"{sentence}: {'; then '.join(each)}."]
 
 
 def _stage_in_words(stage: Stage) -> str:
-    words = f"{stage.steps:,} of {stage.batch_size} patches of {stage.patch_size} px at x{stage.scale}"
+    words = f"with batches of {stage.batch_size} x {stage.patch_size} px at x{stage.scale}"
     words += f" on {stage.train_data}"
     return words if stage.degradation == "none" else f"{words} under {stage.degradation}"
 
@@ -50,6 +53,10 @@ def _of_jobs(results: Results) -> Iterator[str]:
         if job.start:
             yield from job.start.description.notes
             yield from history_in_words(job.start.name, job.start.description)
+            if job.start.first_of_seeds:
+                yield f"Each seed continues from the same seed of {job.start.name}."
+            elif job.settings.seeds > 1 and len(results.jobs) > 1:
+                yield f"All seeds begin from the one network {job.start.name}, so the result is about that start."
             if job.changes_scale:
                 yield _of_another_scale(job.start)
             if job.start.description.has_unknown_pictures:
@@ -61,9 +68,15 @@ def _of_jobs(results: Results) -> Iterator[str]:
 
 
 def _of_another_scale(start: Start) -> str:
-    layers = list(dict.fromkeys(name.rpartition(".")[0] or name for name in start.new_weights))
-    outcome = f"These layers did not fit, and began anew: {some(layers, 6)}" if layers else "All its weights fit"
-    return f"{start.name} enlarges x{start.description.scale}. {outcome}."
+    def layers(weights: tuple[str, ...]) -> str:
+        return some(list(dict.fromkeys(name.rpartition(".")[0] or name for name in weights)), 6)
+
+    text = f"{start.name} enlarges x{start.description.scale}."
+    if start.new_weights:
+        text += f" These layers did not fit, and began anew: {layers(start.new_weights)}."
+    if start.dropped_weights:
+        text += f" These have no place at this scale, and were dropped: {layers(start.dropped_weights)}."
+    return text
 
 
 def _of_own_code(results: Results) -> Iterator[str]:

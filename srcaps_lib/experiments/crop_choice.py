@@ -39,9 +39,8 @@ def _window(place: str, crop: Crop) -> Window:
     left, top = int(numbers[0]), int(numbers[1])
     side = int(numbers[2]) if len(numbers) == 3 else USUAL_SIDE
     width, height = crop.entry.lr_width * crop.images.scale, crop.entry.lr_height * crop.images.scale
-    if side < 4 or left + side > width or top + side > height:
-        raise SettingsError(
-            f"A crop of {side} px at {left},{top} does not fit {crop.entry.name}, which is {width}x{height}. "
-            "Its side must be at least 4."
-        )
+    if side < 4:
+        raise SettingsError("A crop's side must be at least 4 px.")
+    if left + side > width or top + side > height:
+        raise SettingsError(f"{side} px at {left},{top} does not fit {crop.entry.name}, which is {width}x{height}.")
     return slice(None), slice(top, top + side), slice(left, left + side)

@@ -143,9 +143,12 @@ def design(notebook: str, request: Request) -> Study:
 
 
 def check_labels(settings: Settings, arms: Collection[str]) -> None:
+    """They rename arms, and the settings that head a table's columns."""
     for name in settings.labels:
-        if name not in arms and not name.endswith("(start)"):
+        if name not in (*arms, *FIELDS, *all_keywords()) and not name.endswith("(start)"):
             raise unknown("arm in labels:", name, arms)
+    if len(set(settings.labels.values())) < len(settings.labels):
+        raise SettingsError("labels gives one name twice, so a table could not tell those apart.")
 
 
 def _only_arm(settings: Settings) -> _Arm:

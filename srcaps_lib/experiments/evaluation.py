@@ -13,6 +13,7 @@ from srcaps_lib.base.hardware import find_device
 from srcaps_lib.base.progress import Progress
 from srcaps_lib.config import Settings
 from srcaps_lib.data.cache import ImageSet
+from srcaps_lib.data.degradation import NONE
 from srcaps_lib.data.outputs import output_reader
 from srcaps_lib.data.splits import load_tests
 from srcaps_lib.experiments.caveats import history_in_words
@@ -81,7 +82,13 @@ def _open(arm: str, source: str, settings: Settings, tests: tuple[ImageSet, ...]
     if path.is_dir():
         readers = {images.name: output_reader(path, images) for images in tests}
         draw = Draw(arm, None, read_output=lambda images, entry: readers[images.name](entry))
-        return [_Opened(draw, [_unchecked(arm)])]
+        notes = [_unchecked(arm)]
+        if tests[0].degradation != NONE:
+            notes.append(
+                f"{arm} is a folder of images, so it did not get the inputs under {tests[0].degradation} that the "
+                "networks got. If it was made from clean ones, it has an unfair lead."
+            )
+        return [_Opened(draw, notes)]
     known = BICUBIC, *workbook.SHIPPED_MODELS
     raise SettingsError(f"{unknown('method', source, known)} There is no file or folder {path} either.")
 
@@ -113,7 +120,7 @@ def compare_under_each(conditions: list[Condition], modules: Mapping[str, nn.Mod
         results = compare_methods(settings.changed(methods=present), modules)
         results.condition, results.position, results.meter = label, position, meter
         if absent := [arm for arm in settings.methods if arm not in present]:
-            results.notes.append(f"Left out, since they have no x{settings.scale} network: {', '.join(absent)}.")
+            results.notes.append(f"Left out, since they have nothing for x{settings.scale}: {', '.join(absent)}.")
         groups.append(results)
     return groups
 

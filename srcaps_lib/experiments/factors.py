@@ -2,19 +2,21 @@
 
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from itertools import combinations, product
 from typing import Any
 
 import pandas as pd
 
+from srcaps_lib.config import Role, has_role
 from srcaps_lib.experiments import stats
 from srcaps_lib.experiments.inventory import choices_of
 from srcaps_lib.experiments.results import Results
 from srcaps_lib.models import NO_VARIANT
 from srcaps_lib.runs.recipe import Recipe
 
+_HAVE_DERIVED_DEFAULTS = ("learning_rate", "loss_learning_rate", "optimizer_options")
 Factors = dict[str, dict[str, Any]]  # For each setting, each arm's value. None where an arm has no such setting.
 
 
@@ -34,8 +36,9 @@ def factors_of(results: Results) -> Factors:
 
     factors: Factors = {"model": {arm: recipe.model for arm, (recipe, _) in recipes.items()}}
     all_terms = dict.fromkeys(name for each in terms.values() for name in each)
-    if any(all(name in each for each in terms.values()) for name in all_terms):
-        for name in all_terms:  # The arms add terms to one loss, or weigh them otherwise.
+    uses = Counter(name for loss in set(losses.values()) for name in _terms(loss))
+    if max(uses.values(), default=0) > 1:
+        for name in all_terms:  # Some arms add terms to one loss, or weigh them otherwise.
             factors[f"{name} weight"] = {arm: each.get(name, 0) for arm, each in terms.items()}
     else:
         factors["loss"] = losses
@@ -62,17 +65,25 @@ def levels_of(values: dict[str, Any]) -> list[Any]:
 
 
 def chosen_factors(results: Results) -> Factors:
-    """Without those that were tuned, or that follow from another, as a default rate does from the size."""
+    """Without those that were tuned, or that only come with another, as a default rate does with the size."""
     factors = {name: values for name, values in factors_of(results).items() if name not in results.tuned_settings}
+    return {name: values for name, values in factors.items() if not _is_implied(name, factors, results)}
 
-    def follows(name: str, other: str) -> bool:
-        pairs = {(repr(factors[other][arm]), repr(factors[name][arm])) for arm in factors[name]}
-        return len(pairs) == len(levels_of(factors[other]))
 
-    for name in reversed(list(factors)):
-        if any(follows(name, other) for other in factors if other != name):
-            del factors[name]
-    return factors
+def _is_implied(name: str, factors: Factors, results: Results) -> bool:
+    values = factors[name]
+    if name in _HAVE_DERIVED_DEFAULTS and results.jobs:
+        return len({repr(job.settings.value_of(name)) for job in results.jobs.values()}) == 1
+    if name in _HAVE_DERIVED_DEFAULTS:  # A run does not say which of its settings were typed.
+        causes = [factors[other] for other in ("model", "size", "optimizer") if other in factors]
+        return any(_follows(values, cause) for cause in causes)
+    # A keyword that only some arms' code has, and that they all leave alike.
+    present = {repr(value) for value in values.values() if value is not None}
+    return len(present) == 1 and not has_role(name, Role.IN_RECIPE)
+
+
+def _follows(values: dict[str, Any], others: dict[str, Any]) -> bool:
+    return len({(repr(others[arm]), repr(values[arm])) for arm in values}) == len(levels_of(others))
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,13 @@ from typing import Any
 
 import pandas as pd
 
-from srcaps_lib.base.errors import StorageError, choose
+from srcaps_lib.base.errors import SettingsError, StorageError, choose
 from srcaps_lib.config import Role, names_with
 from srcaps_lib.config.keywords import all_keywords
 from srcaps_lib.config.presets import from_preset
 from srcaps_lib.config.reading import parsed
 from srcaps_lib.experiments.designs import setting_label
+from srcaps_lib.losses import canonical_loss
 from srcaps_lib.models import MODELS, SIZES, model_options
 from srcaps_lib.runs import TRIAL_SEED, Run, RunConfig
 from srcaps_lib.runs.finding import all_runs
@@ -79,11 +80,15 @@ def is_chosen(run: Run, terms: tuple[str, ...]) -> bool:
         | recipe.choices
         | recipe.model_dump(include=set(names_with(Role.IDEA)))
     )
+    choices["seed"] = run.config.seed
     holds: dict[str, bool] = defaultdict(bool)
     for term in terms:
         name, is_setting, wanted = term.partition("=")
         if is_setting:
             name = choose("setting in runs:", name, [*names_with(Role.COMPARED), *all_keywords(), *choices])
+            if name == "loss":
+                with suppress(SettingsError):  # It may be the user's own, and not registered now.
+                    wanted = canonical_loss(wanted)
             holds[name] |= parsed(wanted.lower()) == parsed(str(choices.get(name)).lower())
         else:
             holds["folder"] |= term == "all" or fnmatch(run.folder.parent.name, term)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from srcaps_lib.config.groups import Design
 from srcaps_lib.config.settings import FIELDS
 from srcaps_lib.experiments.journal import Entry
+from srcaps_lib.experiments.results import Family
 from srcaps_lib.models import NO_VARIANT
 from srcaps_lib.runs import TRIAL_SEED, Run, RunConfig
 
@@ -15,7 +16,7 @@ class Pairing:
     controls: dict[str, str] = field(default_factory=dict)
     copies: dict[str, str] = field(default_factory=dict)  # An arm is listed again for each further control.
     tuned_settings: set[str] = field(default_factory=set)
-    look: int = 1
+    families: list[Family] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
@@ -25,12 +26,16 @@ def pairing_of(runs: dict[str, Run], journal: list[Entry], design: Design) -> Pa
     if "control_loss" in design.model_fields_set:
         journal = []
     arms = {run.folder.parent.name: arm for arm, run in runs.items()}
-    for entry in sorted(journal, key=lambda entry: bool(entry.tuned)):
+    for entry in sorted(journal, key=lambda entry: (entry.seeds, bool(entry.tuned))):
+        family = Family([], entry.look)
         for comparison in entry.comparisons:
             arm, control = arms.get(comparison.arm), arms.get(comparison.control)
             studied.add(arm)  # Also if its control is in another group, or was not chosen.
             if arm and control and arm != control:
-                _add(pairing, arm, control, entry)
+                family.arms.append(_listed(pairing, arm, control))
+        if family.arms:
+            pairing.families.append(family)
+            pairing.tuned_settings.update(filter(None, [entry.tuned]))
 
     guessed = _by_likeness({arm: run.config for arm, run in runs.items()}, design.control_loss)
     for arm, control in guessed.items():
@@ -44,13 +49,13 @@ def pairing_of(runs: dict[str, Run], journal: list[Entry], design: Design) -> Pa
     return pairing
 
 
-def _add(pairing: Pairing, arm: str, control: str, entry: Entry) -> None:
-    if pairing.controls.setdefault(arm, control) != control:
-        pairing.copies[f"{arm}, against {control}"] = arm
-        pairing.controls[f"{arm}, against {control}"] = control
-    pairing.look = max(pairing.look, entry.look)
-    if entry.tuned:
-        pairing.tuned_settings.add(entry.tuned)
+def _listed(pairing: Pairing, arm: str, control: str) -> str:
+    """The name under which the arm is compared with this control."""
+    if pairing.controls.setdefault(arm, control) == control:
+        return arm
+    name = f"{arm}, against {control}"
+    pairing.copies[name], pairing.controls[name] = arm, control
+    return name
 
 
 def _differs_in_its_idea_alone(idea: RunConfig, control: RunConfig) -> bool:

@@ -86,7 +86,9 @@ class Planner:
         for study in studies:
             self._check_starts_have(study)
         self.network_sizes = [self._parameters(arm) for arm in arms if not arm.learning_rate and self._is_fresh(arm)]
-        self.fine_tuning_rate = fine_tuning_rate(any(arm.degradation != NONE for arm in arms))
+        # Where only some arms of a study are degraded, the clean ones share their rate.
+        mixed = [study for study in studies if len({arm.degradation == NONE for arm in study.arms.values()}) > 1]
+        self.tests_of_mixed_studies = {study.settings.test_degradation for study in mixed}
         self.starts_at_random = False
         self._settle_start([*arms, *later_arms])
         self.auto_precision = self._choose_precision([arm for arm in arms if arm.precision == "auto"])
@@ -244,7 +246,7 @@ class Planner:
         if arm.learning_rate:
             return arm.learning_rate
         if not self._is_fresh(arm):
-            return self.fine_tuning_rate
+            return fine_tuning_rate(arm.degradation != NONE or arm.test_degradation in self.tests_of_mixed_studies)
         own = self._parameters(arm)
         alike = [size for size in self.network_sizes if max(size, own) <= _ALIKE_IN_SIZE * min(size, own)]
         return rate_for(arm.optimizer, alike[0] if alike else own)

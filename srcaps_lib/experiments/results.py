@@ -52,6 +52,14 @@ class Draw:
     read_output: Method | None = None  # Of a folder of images.
 
 
+@dataclass
+class Family:
+    """Arms that share one chance of a false verdict."""
+
+    arms: list[str]
+    look: int = 1
+
+
 @dataclass(eq=False)
 class Results:
     """A study, an analysis and an evaluation each gather their draws, and all the rest follows from those."""
@@ -66,6 +74,7 @@ class Results:
     has_verdicts: bool = True  # Of several conditions, only the last has.
     is_trial: bool = False  # Its scores mean nothing.
     look: int = 1  # It is higher if fewer seeds were inconclusive before.
+    families: list[Family] = field(default_factory=list)  # In the analysis, the arms of each study.
     starts: dict[str, str] = field(default_factory=dict)  # For each fine-tuned arm, the arm that is its start.
     budget: str = ""
     jobs: dict[str, Job] = field(default_factory=dict)  # Each arm's recipe and data.
@@ -163,10 +172,11 @@ class Results:
 
     def has_other_origin(self, arm: str) -> bool:
         """Than its control. Seeds that share a trained start repeat its luck, and cannot measure it."""
-        origins = {draw.arm: draw.origin for draw in self.draws if not draw.failure}
+        origins = {draw.arm: draw.origin for draw in self.draws if draw.seed is not None and not draw.failure}
         control = self.controls[arm]
-        is_reference = control in (BICUBIC, self.starts.get(arm))
-        return arm in origins and control in origins and not is_reference and origins[arm] != origins[control]
+        if control == self.starts.get(arm) or not {arm, control} <= origins.keys():
+            return False
+        return origins[arm] != origins[control]
 
     def agreeing_images(self, arm: str) -> tuple[int, int]:
         """How many have a difference of the same sign as the mean, and how many were scored."""
@@ -198,7 +208,10 @@ class Results:
         for arm, (run, reference, gap) in worst.items():
             control = self.controls.get(arm, "")
             has_healthy_control = control in self.runs and control not in worst and not self.failed(control)
-            shortfalls[arm] = Shortfall(reference, gap, likely_cause(run, tested_degradation, has_healthy_control))
+            start, bicubic = (self._mean(name, run.config.seed) for name in (self.starts.get(arm, ""), BICUBIC))
+            began_below = gap_to_reference(start, bicubic, math.nan, self.metric, is_trial=False) is not None
+            cause = likely_cause(run, tested_degradation, has_healthy_control, began_below)
+            shortfalls[arm] = Shortfall(reference, gap, cause)
         return shortfalls
 
     def _mean(self, arm: str, seed: int | None) -> float:
@@ -229,17 +242,24 @@ class Results:
         """One row per arm and measure. Only the primary measure has adjusted p-values and verdicts."""
         table = pd.DataFrame([self._summarise(arm, measure) for measure in self.measures for arm in self.arms])
         table = table.assign(verdict="", **dict.fromkeys(_VERDICT_NUMBERS, math.nan))
-        if self.has_verdicts:
-            for arm, cells in self._verdicts().items():
-                table.loc[self.arms.index(arm), list(cells)] = list(cells.values())
+        for arm, cells in self._verdicts().items():
+            table.loc[self.arms.index(arm), list(cells)] = list(cells.values())
         return table
 
     def _verdicts(self) -> dict[str, dict[str, object]]:
         cells: dict[str, dict[str, object]] = {
             arm: {"verdict": obstacle} for arm in self.arms if (obstacle := self.obstacle(arm))
         }
-        effects = {arm: self.effect(arm) for arm in self.arms if self._is_judged(arm) and arm not in cells}
-        verdicts = stats.verdicts(list(effects.values()), self.margin, self.metric.higher_is_better, self.look)
+        judged = [arm for arm in self.arms if self._is_judged(arm) and arm not in cells]
+        in_none = [arm for arm in judged if not any(arm in family.arms for family in self.families)]
+        for family in (*self.families, Family(in_none, self.look)):  # A later one has the last word.
+            cells |= self._verdicts_of([arm for arm in family.arms if arm in judged], family.look)
+        return cells
+
+    def _verdicts_of(self, arms: list[str], look: int) -> dict[str, dict[str, object]]:
+        cells: dict[str, dict[str, object]] = {}
+        effects = {arm: self.effect(arm) for arm in arms}
+        verdicts = stats.verdicts(list(effects.values()), self.margin, self.metric.higher_is_better, look)
         for (arm, effect), verdict in zip(effects.items(), verdicts, strict=True):
             radius = effect.radius(1 - verdict.confidence)
             cells[arm] = {
@@ -252,15 +272,15 @@ class Results:
                 "verdict_p_value": verdict.p_value,
             }
             if verdict.word == "inconclusive":
-                cells[arm]["seeds_needed"] = stats.seeds_for_next_look(effect, verdict, self.margin, self.look)
+                cells[arm]["seeds_needed"] = stats.seeds_for_next_look(effect, verdict, self.margin, look)
         return cells
 
     def _is_judged(self, arm: str) -> bool:
         """A lone network or a folder of images is only ranked."""
-        if arm not in self.controls:
+        if arm not in self.controls or not self.has_verdicts:
             return False
-        seedless = {draw.arm for draw in self.draws if draw.seed is None}
-        return len(self.differences(arm)) > 1 or not seedless & {arm, self.controls[arm]}
+        only_scored = {draw.arm for draw in self.draws if draw.seed is None} | set(self.starts.values())
+        return len(self.differences(arm)) > 1 or not only_scored & {arm, self.controls[arm]}
 
     def _summarise(self, arm: str, measure: Measure) -> dict[str, object]:
         means, effect = self.image_scores(arm, measure).mean(), self.effect(arm, measure)
@@ -318,7 +338,5 @@ def in_order(conditions: list[Results]) -> list[Results]:
 def trend_of(arm: str, conditions: list[Results]) -> str:
     conditions = in_order(conditions)
     first, last = conditions[0], conditions[-1]
-    if any(results.obstacle(arm) for results in conditions):
-        return "unclear"
     change = stats.estimate((last.differences(arm) - first.differences(arm)).tolist())
     return stats.trend([each.effect(arm) for each in conditions], change, last.margin, len(last.controls))

@@ -32,7 +32,8 @@ def gap_to_reference(
     return None
 
 
-def likely_cause(run: Run, tested_degradation: str | None, has_healthy_control: bool) -> str:
+def likely_cause(run: Run, tested_degradation: str | None, has_healthy_control: bool, began_below: bool) -> str:
+    """`began_below` says that the weights that it was fine-tuned from are below bicubic too."""
     budget = run.config.recipe.budget
     curve = run.history.validation_psnr.dropna()
     first, last = curve.iloc[0], curve.iloc[-1]
@@ -48,8 +49,8 @@ def likely_cause(run: Run, tested_degradation: str | None, has_healthy_control: 
             return f"{fall}. The rate is probably too high for trained weights, or the pictures too few: {lower_rate}."
         return f"{fall}, so the rate is probably too high: {lower_rate}."
     began_at_random = budget.start == "random" and not budget.start_weights
-    if began_at_random or last > first + _FAR_FROM_THE_PICTURE:
-        return "It began far below bicubic, and has not caught up. It probably needs more steps, or another rate."
+    if began_below or began_at_random or last > first + _FAR_FROM_THE_PICTURE:
+        return "It began below bicubic, and has not caught up. It probably needs more steps, or another rate."
     if last > first + _VISIBLE_IN_A_CURVE:
         return "It gained on validation, so it may need more steps, or training pictures more like the test pictures."
     return f"It hardly moved on validation, so it probably needs more steps, or a rate above {budget.learning_rate:g}."

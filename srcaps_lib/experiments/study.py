@@ -19,6 +19,7 @@ from srcaps_lib.experiments.journal import entry_of, record, which_look
 from srcaps_lib.experiments.planning import Planner
 from srcaps_lib.experiments.results import Draw, Results
 from srcaps_lib.experiments.tuning import Tuning, next_trials, tunings_of
+from srcaps_lib.models import model_options
 from srcaps_lib.models.layers import Bicubic
 from srcaps_lib.runs.finding import bicubic_folder, first_config, why_not_reused
 from srcaps_lib.runs.scores import Metrics
@@ -48,7 +49,7 @@ def run_studies(studies: list[Study], planner: Planner) -> list[Results]:
             return workers.complete(jobs)
 
         def try_out(trials: dict[str, Job]) -> dict[str, Outcome]:
-            print(f"Tuning, round {next(rounds)}: {len(trials)} trials. Times are for this round alone.", flush=True)
+            print(f"Tuning, round {next(rounds)}. Trials: {len(trials)}. Times are for this round alone.", flush=True)
             return complete(trials)
 
         was_tuned = tune(plans, try_out)
@@ -56,7 +57,7 @@ def run_studies(studies: list[Study], planner: Planner) -> list[Results]:
         for study, tunings in plans:
             jobs |= jobs_of(study, planner, tunings)
         if was_tuned:
-            print(f"Tuning is done. Comparing the arms: {len(jobs)} runs.", flush=True)
+            print(f"Tuning is done. Runs that compare the arms: {len(jobs)}.", flush=True)
         reused = {job.run for job in jobs.values() if job.run.is_done}
         outcomes = complete(jobs)
     finished = {label: (job, outcomes[label]) for label, job in jobs.items()}
@@ -176,6 +177,8 @@ def _budget_in_words(job: Job) -> str:
     budget = job.recipe.budget
     if job.start:
         network = f"fine-tuned from {job.start.name}"
+    elif model_options(job.recipe.model, "tiny") == model_options(job.recipe.model, "paper"):
+        network = f"{budget.start} start"
     else:
         network = f"{job.settings.size} size, {budget.start} start"
     data = job.data.train.name

@@ -8,6 +8,7 @@ from srcaps_lib.base.errors import SettingsError
 from srcaps_lib.config import Settings
 from srcaps_lib.config.settings import optimizer_option
 from srcaps_lib.data.cache import refuse
+from srcaps_lib.data.likeness import shared_pictures
 from srcaps_lib.experiments.designs import Study, choose_setting, setting_label
 from srcaps_lib.experiments.planning import Planner
 from srcaps_lib.metrics import METRICS, MetricKey, fits, missing_reason
@@ -24,6 +25,8 @@ def check_validation(job: Job, metric: MetricKey) -> None:
     images = job.data.validation
     small = [entry.name for entry in images.entries if not fits(images.shorter_side(entry), images.scale, *metric)]
     shared = [same for other in (job.data.train, *job.data.tests) for same in images.shared_with(other)]
+    for _, index in shared_pictures(job.start.description.train_pictures if job.start else (), images.signatures):
+        shared.append(f"its start was trained on {images.name}/{images.entries[index].name}.")
     refuse(
         [f"{metric[1]} cannot be computed on {name}: {missing_reason(metric[1])}." for name in small]
         + [f"Choosing settings needs validation pictures of its own: {same}" for same in shared]

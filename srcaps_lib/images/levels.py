@@ -16,7 +16,8 @@ def usual_extremes(values: NDArray[Any]) -> tuple[int, int]:
     if last == first:
         return int(values.min()), int(values.max())
     without_specks = cv2.medianBlur(np.ascontiguousarray(values), 5)  # Stars and cells are rare too, but survive this.
-    first, last = min(first, float(without_specks.min())), max(last, float(without_specks.max()))
+    unclipped = without_specks[(without_specks > 0) & (without_specks < FULL_RANGE)]  # Glare or a stamp has no detail.
+    first, last = float(unclipped.min(initial=int(first))), float(unclipped.max(initial=int(last)))
     spread = last - first
     usual = values[(values >= first - spread) & (values <= last + spread)]
     return int(usual.min()), int(usual.max())

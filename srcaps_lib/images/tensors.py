@@ -15,7 +15,7 @@ from srcaps_lib.base.files import write_file
 from srcaps_lib.images.decoding import Photo, read_photo
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp")
-_PAGE_GREY = 240 / 255
+PAGE_GREY = 240 / 255
 
 
 def to_tensor(pixels: NDArray[Any]) -> Tensor:
@@ -47,7 +47,7 @@ def on_background(photo: Photo) -> Tensor:
 
 
 def on_page(image: Tensor, opacity: Tensor) -> Tensor:
-    return _PAGE_GREY + (image - _PAGE_GREY) * opacity
+    return PAGE_GREY + (image - PAGE_GREY) * opacity
 
 
 def write_image(path: str | os.PathLike[str], image: Tensor) -> None:

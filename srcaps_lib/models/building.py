@@ -13,6 +13,7 @@ from srcaps_lib.base.own_code import is_built_in, users_line
 from srcaps_lib.models.description import note_down
 from srcaps_lib.models.model_registry import SCALES, new_network
 from srcaps_lib.models.network import Network
+from srcaps_lib.models.upnet import UPNet
 from srcaps_lib.models.variants import VARIANTS
 
 STARTS = ("interpolating", "random")
@@ -66,6 +67,7 @@ def assemble(
     after_stage(network)
     if trained:
         load_what_fits(network, trained.weights)
+        _bridge_new_steps(network, trained.weights)
     for variant, keywords in variants.items():
         if start == "interpolating" and not is_built_in(VARIANTS[variant]):
             _interpolate(network, keeps_weights=bool(trained))  # The variant may wrap the layers that this sets.
@@ -93,6 +95,14 @@ def load_what_fits(network: nn.Module, weights: Weights) -> None:
     own = network.state_dict()
     fitting = {name: value for name, value in weights.items() if name in own and own[name].shape == value.shape}
     network.load_state_dict(fitting, strict=False)
+
+
+def _bridge_new_steps(network: nn.Module, weights: Weights) -> None:
+    """x2 weights lack the second step of our x4 upscaler, and random ones there would hide all that they know."""
+    for name, part in network.named_modules():
+        is_from_x2 = f"{name}.steps.0.weight" in weights and not any(f"{name}.steps.1." in key for key in weights)
+        if isinstance(part, UPNet) and part.scale == 4 and is_from_x2:
+            part.start_second_step_as_interpolator()
 
 
 def _interpolate(network: Any, keeps_weights: bool) -> None:

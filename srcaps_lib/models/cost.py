@@ -3,7 +3,8 @@
 import copy
 import statistics
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import torch
 from torch import Tensor, nn
@@ -47,9 +48,21 @@ def _leaves_of(output: Tensor) -> list[Tensor]:
     return [node.variable for node in seen if hasattr(node, "variable")]
 
 
+@contextmanager
+def _unfused_attention() -> Iterator[None]:
+    """The counter cannot see into torch's fused kernels."""
+    was_enabled = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        with sdpa_kernel(SDPBackend.MATH):
+            yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(was_enabled)
+
+
 def _counted(model: nn.Module, image: Tensor) -> int:
     """Those of convolutions and matrix products, attention's among them. Routing has none of either."""
-    with FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH), torch.no_grad(), evaluating(model):
+    with FlopCounterMode(display=False) as counter, _unfused_attention(), torch.no_grad(), evaluating(model):
         model(image)
     return counter.get_total_flops() // 2
 

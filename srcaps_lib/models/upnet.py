@@ -16,6 +16,12 @@ _TAPS = {
 }
 
 
+def _interpolating_kernels(factor: int) -> Tensor:
+    """One of 3x3 for each output position."""
+    taps = torch.tensor(_TAPS[factor])
+    return torch.einsum("ay,bx->abyx", taps, taps).flatten(0, 1)
+
+
 class UPNet(nn.Module):
     """Features (N, F, H, W) to an image (N, 3, sH, sW) by convolutions and pixel shuffles, with no activation."""
 
@@ -68,9 +74,15 @@ class UPNet(nn.Module):
         if self.interpolation_skip:
             return
         for step, factor in zip(self.steps, self.factors, strict=True):
-            taps = torch.tensor(_TAPS[factor])
-            cast(Conv, step).carry(torch.einsum("ay,bx->abyx", taps, taps).flatten(0, 1))
+            cast(Conv, step).carry(_interpolating_kernels(factor))
         self.to_rgb.carry()
+
+    @torch.no_grad()
+    def start_second_step_as_interpolator(self) -> None:
+        """Of every feature. With all else trained for x2, the result is then about that one, interpolated."""
+        step, kernels = cast(Conv, self.steps[1]).clear(), _interpolating_kernels(2)
+        for feature in range(step.in_channels):
+            step.weight[feature * len(kernels) : (feature + 1) * len(kernels), feature] = kernels
 
 
 class SkipTail(nn.Module):

@@ -38,6 +38,8 @@ def fairness(results: Results) -> str:
     rates = {job.recipe.budget.learning_rate for job in results.jobs.values()}
     untuned = "at one shared rate" if len(rates) == 1 else "at untuned rates"
     if name := next((tuning.name for tuning in results.tunings.values()), None):
+        if len(results.jobs) == 1:
+            return f"with {name} tuned"
         return "with each arm's rate tuned" if name == "learning_rate" else f"with {name} tuned for each arm, {untuned}"
     return untuned if len(results.jobs) > 1 else ""
 
@@ -76,7 +78,7 @@ def _troubles(results: Results) -> str:
     unfinished = [arm for arm in results.arms if results.failed(arm) and arm not in untrained]
     parts = []
     if len(untrained) == 1:
-        parts.append(f"{_name(untrained[0])} did not train: it {_ending(results, untrained[0])}")
+        parts.append(f"{_name(untrained[0])} did not train: a run {_ending(results, untrained[0])}")
     elif untrained:
         parts.append(f"{len(untrained)} arms did not train: {', '.join(untrained)}")
     if unfinished:
@@ -88,6 +90,8 @@ def _ending(results: Results, arm: str) -> str:
     if arm not in results.shortfalls:
         return "diverged"
     shortfall = results.shortfalls[arm]
+    if round(shortfall.gap, 3) == 0:
+        return f"ended no better than {shortfall.reference}"
     side = "below" if results.metric.higher_is_better else "worse than"
     return f"ended {amount(shortfall.gap, results.metric, signed=False)} {side} {shortfall.reference}"
 
@@ -133,10 +137,10 @@ def causes(results: Results) -> Iterator[str]:
         if arm in results.shortfalls:
             yield f"A run of {_name(arm)} {_ending(results, arm)}. {results.shortfalls[arm].cause}"
         elif _diverged(results, arm):
-            rate = results.runs[arm][0].config.recipe.budget.learning_rate
+            budget = results.runs[arm][0].config.recipe.budget
             yield (
-                f"A run of {_name(arm)} diverged. Its rate of {rate:g} is probably too high. If it was at the first "
-                "step, its loss or network gives no finite number, as the root or logarithm of a negative one does."
+                f"A run of {_name(arm)} diverged. Either its rate of {budget.learning_rate:g} is too high, or its loss "
+                "or network at times gives no finite number, as a root or a logarithm of zero or less does."
             )
 
 
@@ -199,15 +203,17 @@ def _of_seeds(results: Results) -> Iterator[str]:
     if unpaired:
         yield (
             f"{', '.join(unpaired)} and its control do not go back to the same trained network. A start that all "
-            "seeds share is one draw of luck, so there is no verdict. For one, train several seeds of each start, and "
-            "name the folders that hold them."
+            "seeds share is one draw of luck, so there is no verdict. To get one, train several seeds of each start, "
+            "and name the folders that hold them."
         )
     if (effects.pairs[~effects.arm.isin(unpaired)] == 1).any() and results.scores.seed.notna().any():
-        yield "With one seed, training variation is unmeasured, so no difference here is a finding."
+        lone = effects.arm[(effects.pairs == 1) & ~effects.arm.isin(unpaired)]
+        which = "no difference here is" if len(lone) == len(effects) else f"the difference of {', '.join(lone)} is not"
+        yield f"With one seed, training variation is unmeasured, so {which} a finding."
     if results.look > 1:
         yield (
-            f"This is look {results.look} at these arms, since fewer seeds were inconclusive. Each look is another "
-            "chance of a false verdict, so this one is stricter."
+            f"This is look {results.look} at these arms, since a study of them with fewer seeds was inconclusive. "
+            "Each look is another chance of a false verdict, so this one is stricter."
         )
 
     needs = []
@@ -225,6 +231,9 @@ def _of_the_budget(results: Results) -> Iterator[str]:
     budgets = [job.recipe.budget for job in results.jobs.values()]
     if len(budgets) > 1 and fairness(results).endswith("shared rate"):
         yield f"All arms had the learning rate {budgets[0].learning_rate:g}, which may suit one better than another."
+    elif len({budget.learning_rate for budget in budgets}) > 1:
+        rates = (f"{job.recipe.budget.learning_rate:g} for {_name(arm)}" for arm, job in results.jobs.items())
+        yield f"The learning rates were {', '.join(rates)}."
     if results.budget:
         is_shared = len({(str(budget), budget.start, budget.start_weights) for budget in budgets}) <= 1
         yield f"The budget: {results.budget}." if is_shared else f"The control's budget: {results.budget}."
@@ -234,6 +243,9 @@ def trends(conditions: list[Results]) -> dict[str, str]:
     """For each arm, a sentence on how its effect moves."""
     metric, ordered, found = conditions[-1].metric, in_order(conditions), {}
     for arm in conditions[-1].controls:
+        if stopped := next((each for each in ordered if each.obstacle(arm)), None):
+            found[arm] = f"The effect of {arm} has no trend. Under {stopped.condition}: {stopped.obstacle(arm)}."
+            continue
         steps = ", ".join(f"{amount(each.effect(arm).mean, metric)} under {each.condition}" for each in ordered)
         found[arm] = f"The effect of {arm} {_TRENDS[trend_of(arm, conditions)]} ({steps})."
     return found

@@ -199,8 +199,9 @@ def score_against_cost(results: Results, cost: str, labels: dict[str, str]) -> F
     with _axes(f"Score against cost, on {results.primary[0]}") as axes:
         for number, (arm, row) in enumerate(rows.iterrows()):
             style = {"marker": _MARKERS[number % len(_MARKERS)], "color": colours[number % len(colours)]}
-            name = f"{short(labels.get(arm, arm))} ({with_suffix(row.parameters)})"
+            name = f"{short(labels.get(arm, arm))} ({with_suffix(row.parameters)} parameters)"
             axes.plot(row[cost], row["mean"], linestyle="", markersize=7, label=name, **style)
+            axes.plot([row[cost]] * 2, [row.mean_low, row.mean_high], color=style["color"], linewidth=1)
         if rows[cost].max() > 10 * rows[cost].min():
             _logarithmic(axes, "x")
         else:

@@ -20,7 +20,7 @@ def number(value: float, metric: Metric, signed: bool = False) -> str:
         style = ".1e"
     else:
         style = ".4f"
-    return format(value, f"+{style}" if signed else style)
+    return format(value, f"+z{style}" if signed else f"z{style}")
 
 
 def amount(value: float, metric: Metric, signed: bool = True) -> str:
@@ -48,7 +48,11 @@ def difference_interval(row: Any, metric: Metric) -> str:
 
 
 def with_radius(value: float, high: float, metric: Metric, signed: bool = False) -> str:
-    return number(value, metric, signed) + ("" if math.isnan(high) else f" ± {number(high - value, metric)}")
+    text = number(value, metric, signed)
+    if math.isnan(high):
+        return text
+    radius = high - value if "e" in text else round(high - value, 4)  # As many digits as the value has.
+    return f"{text} ± {number(radius, metric)}"
 
 
 def p_value(value: float) -> str:

@@ -31,6 +31,7 @@ class Start:
     checksum: str
     first_of_seeds: str | None = None  # If it is one of a folder of seeds, the checksum of the first.
     new_weights: tuple[str, ...] = ()  # Those that it lacks for a run of another scale.
+    dropped_weights: tuple[str, ...] = ()  # Those that such a run has no place for.
 
     @property
     def name(self) -> str:
@@ -76,11 +77,12 @@ def _at_another_scale(start: Start, network: nn.Module, scale: int) -> Start:
             rebuilt = built_as(start.architecture, scale)
     kept, wanted = shapes_of(start.trained.weights), shapes_of(rebuilt.state_dict())
     new_weights = tuple(name for name, shape in wanted.items() if kept.get(name) != shape)
+    start = replace(start, new_weights=new_weights, dropped_weights=tuple(name for name in kept if name not in wanted))
     if not isinstance(network, CommunityNetwork):
-        return replace(start, new_weights=new_weights)
+        return start
     # Such a network is known by its weights alone, so they must be whole.
     load_what_fits(rebuilt, start.trained.weights)
-    return replace(start, trained=Trained(_weights_of(rebuilt)), new_weights=new_weights)
+    return replace(start, trained=Trained(_weights_of(rebuilt)))
 
 
 def as_it_started(recipe: Recipe, start: Start) -> Recipe:

@@ -1,5 +1,6 @@
 """Weights that are not a run's. No code in such a file runs, so names and shapes must tell its architecture."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -53,9 +54,14 @@ def _unwrapped(stored: Any) -> Weights:
 def _without_prefixes(weights: Weights) -> Iterator[Weights]:
     """The weights as they are named, and then with each wrapper's name taken off, as from "model.module.head.bias".
 
-    A wrapper's own values, such as AveragedModel's count, go with it.
+    A wrapper's other values go with it, such as AveragedModel's count, or a loss that Lightning keeps beside "model".
     """
     yield weights
-    inner = {key: value for key, value in weights.items() if "." in key}
-    if len({key.split(".")[0] for key in inner}) == 1:
-        yield from _without_prefixes({key.split(".", 1)[1]: value for key, value in inner.items()})
+    parts: dict[str, Weights] = defaultdict(dict)
+    for key, value in weights.items():
+        wrapper, _, name = key.partition(".")
+        if name:
+            parts[wrapper][name] = value
+    for wrapper, inner in parts.items():
+        if len(parts) == 1 or wrapper in _WRAPPERS:
+            yield from _without_prefixes(inner)

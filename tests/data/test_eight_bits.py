@@ -46,6 +46,18 @@ def test_hidden_pixels_count_nowhere(seed):
     assert np.array_equal(in_the_explorer("noise/a.png"), hr)
 
 
+def test_a_result_without_the_transparency_is_refused_unless_it_shows_the_page():
+    alpha = np.full((48, 60), 255, np.uint8)
+    alpha[:24] = 0
+    save("set/a.png", np.dstack([picture(), alpha]))
+    images = load("set")
+    save("tool/a.png", pixels_of(images)[1].astype(np.uint8))
+    assert torch.equal(output_reader(Path("tool"), images)(only(images.entries)), images.pair(only(images.entries))[1])
+    save("tool/a.png", picture())
+    with pytest.raises(DataError, match="lacks the transparency"):
+        output_reader(Path("tool"), images)(only(images.entries))
+
+
 def test_an_opaque_picture_keeps_its_identity():
     save("plain/a.png", picture())
     save("alpha/a.png", np.dstack([picture(), np.full((48, 60), 255, np.uint8)]))
@@ -80,6 +92,13 @@ def test_an_offset_or_dead_and_hot_pixels_cost_no_levels(seed):
     assert np.ptp(hr[is_sound]) > 200 and np.abs(start + slope * grey - hr)[is_sound].max() < 0.7
     assert np.abs(start + slope * shrink(scene(seed=seed))[..., 0] - lr).max() < 0.7
     assert "stretched" in only(images.notes) and np.array_equal(in_the_explorer("set/HR/a.tif")[..., 0], hr)
+
+
+def test_a_saturated_spot_costs_no_levels():
+    stored = 30000 + 3.5 * scene()[..., 0]
+    stored[:4, :4], stored[50:52, 20:60] = 65535, 65535
+    save_deep("set/a.tif", stored)
+    assert len(np.unique(pixels_of(load("set"))[1])) > 150
 
 
 def test_a_hot_pixel_does_not_hide_twelve_bits():

@@ -32,6 +32,12 @@ def test_a_tuned_arm_is_compared_with_its_own_control(brief, monkeypatch):
     assert differences(report) == [] and "its control is not recorded" in str(report)
 
 
+def test_each_arm_gets_the_p_value_of_its_own_study(brief):
+    study = brief | {"steps": 2, "metrics": "psnr"}
+    alone = [ablate(**study, loss=loss).groups[0].effects.verdict_p_value.item() for loss in ("l2", "ssim")]
+    assert list(analyse(runs="all", metrics="psnr").groups[0].effects.verdict_p_value) == alone
+
+
 def test_clean_and_degraded_scores_are_told_apart(brief):
     for degradation in ("none", "jpeg=50"):
         train(**brief, test_degradation=degradation, steps=1)

@@ -16,7 +16,8 @@ def test_an_arm_below_bicubic_did_not_train(brief):
     report = ablate(**brief, learning_rate="1e-4,0.2", loss="l2")
     assert verdicts(report)["learning_rate=0.2"] == "did not train"
     assert verdicts(report)["l2"] in ("better", "worse", "equivalent", "inconclusive")
-    assert "learning_rate=0.2 did not train: it ended" in report.finding and "dB below bicubic" in report.finding
+    assert "learning_rate=0.2 did not train: a run ended" in report.finding and "dB below bicubic" in report.finding
+    assert "0.0001 for l2, 0.2 for learning_rate=0.2" in str(report)
     assert "needs a lower rate: try learning_rate 0.04" in str(report)
     assert "did not train" in verdicts(analyse(runs="all")).values()
 
@@ -69,6 +70,11 @@ def test_adding_seeds_to_an_inconclusive_study_is_a_second_look(brief, monkeypat
 def test_conditions_are_ordered_by_their_values(across):
     first, second = studies_of("ablation", request_of(across=across))
     assert first.position > second.position
+
+
+def test_an_arm_that_did_not_train_has_no_trend(brief):
+    report = ablate(**brief, loss="l2", across="learning_rate=0.2,1e-4", seeds=1, metrics="psnr")
+    assert "has no trend. Under learning_rate=0.2: did not train" in str(report)
 
 
 def test_a_note_names_its_condition(brief):

@@ -49,6 +49,19 @@ def test_attention_counts_with_its_padding_at_the_real_size(looks_at_values):
     assert multiply_adds(Attending(looks_at_values), 4) == convolutions + attention
 
 
+def test_torchs_own_attention_layer_counts():
+    class ByRows(Correcting):
+        def __init__(self):
+            super().__init__(width=8)
+            self.attention = nn.MultiheadAttention(8, 2, batch_first=True)
+
+        def forward(self, image):
+            rows = self.first(image).permute(0, 2, 3, 1).flatten(0, 1)
+            return self.attention(rows, rows, rows, need_weights=False)[0]
+
+    assert multiply_adds(ByRows(), 4) == 320 * 180 * (3 * 9 * 8 + 4 * 8 * 8 + 2 * 320 * 8)
+
+
 def test_frozen_weights_count_and_those_for_training_alone_do_not():
     plain, supervised = tiny_model(), tiny_model(variant="multi_scale")
     supervised.head.requires_grad_(False)

@@ -51,6 +51,12 @@ def test_a_checkpoint_of_a_registered_class_opens_everywhere(tiny, wrapper, opti
     assert list(scores.value[scores.arm == "File"]) == list(scores.value[scores.arm == "Module"])
 
 
+def test_a_network_is_found_beside_its_loss_in_a_checkpoint():
+    MODELS["mine"], network = Plain, Plain()
+    torch.save({"state_dict": network.state_dict(prefix="model.") | {"loss.weight": torch.ones(3)}}, "last.ckpt")
+    assert torch.equal(load_model("last.ckpt")(IMAGE), network(IMAGE))
+
+
 def test_a_checkpoint_that_cannot_be_placed_says_what_would_help():
     network = Plain(width=10)
     torch.save({"params": network.state_dict()}, "net_g.pth")

@@ -63,7 +63,7 @@ def test_evaluating_across_scales_gives_each_method_those_that_it_has(small_data
     ]
     alone = evaluate(methods="net_x2.pth", scale=2, test_data="test", protocols="y", metrics="psnr").summary
     assert report.summary.query("condition == 'scale=2' and arm == 'Net'")["mean"].item() == alone["mean"].item()
-    assert "Under scale=2: Left out, since they have no x2 network: Ours, Module." in str(report)
+    assert "Under scale=2: Left out, since they have nothing for x2: Ours, Module." in str(report)
 
 
 def test_a_factorial_study_gives_its_table_and_its_effects(brief):
@@ -91,7 +91,7 @@ def test_a_factorial_study_gives_its_table_and_its_effects(brief):
 @pytest.mark.parametrize(
     ("study", "name", "values"),
     [
-        ({"loss": "l1+0.1*sobel,l1+1e-5*sobel,l1+fft"}, "sobel weight", [0, 1e-5, 0.1]),
+        ({"loss": "l1+0.1*sobel,l1+1e-5*sobel,l2"}, "sobel weight", [0, 1e-5, 0.1]),
         ({"loss": "charbonnier", "epsilon": [0.1, 0.01]}, "epsilon", [0.01, 0.1]),
         ({"routing_iterations": "3,1", "variant": "coordconv"}, "routing_iterations", [1, 3]),
     ],
@@ -99,6 +99,13 @@ def test_a_factorial_study_gives_its_table_and_its_effects(brief):
 def test_arms_that_differ_in_one_number_are_found(brief, study, name, values):
     (sweep,) = sweeps_of(ablate(**brief, **study, seeds=1, steps=1, metrics="psnr").groups[0])
     assert (sweep.name, list(sweep.values.values())) == (name, values)
+
+
+def test_settings_that_change_together_give_no_sweep_and_no_effects(brief):
+    wider = {"ema": 0.5, "learning_rate": 2e-4}
+    arms = {"a": wider, "b": wider | {"loss": "l2"}, "c": {"loss": "l2"}}
+    (results,) = ablate(**brief, arms=arms, seeds=1, steps=1, metrics="psnr").groups
+    assert not sweeps_of(results) and not factorial_effects(results)
 
 
 def test_the_methods_paragraph_says_what_ran(brief):
@@ -109,6 +116,7 @@ def test_the_methods_paragraph_says_what_ran(brief):
         assert fact in paragraph
     for fact in ("0.0001, falling to zero along a cosine", "decay 0.5", "float32", "trained once", "luminance"):
         assert fact in paragraph
+    assert "test under jpeg=50 PSNR" in report.show("comparison_table").body
     assert "train (4 images, LR made by bicubic, then degraded by jpeg=50)" in report.show("design").body
 
 

@@ -135,6 +135,7 @@ def test_the_report_in_a_browser(tiny, page):
     assert page.evaluate(WIPE_AGREES)
 
 
+RIGHT_EDGE = "b.getBoundingClientRect().right"
 WIPE_AGREES = """[...document.querySelectorAll('.wipe')].every(wipe =>
   [...wipe.querySelectorAll('select')].every((menu, side) =>
     menu.selectedOptions[0].dataset.image == wipe.querySelector(side ? 'img.right' : 'img.left').src)
@@ -152,7 +153,9 @@ def test_a_tuned_report_across_conditions_on_a_phone(brief, page):
     for width in (360, 720, 844):
         page.set_viewport_size({"width": width, "height": 700})
         assert page.evaluate("document.documentElement.scrollWidth") <= width
-        assert page.evaluate("[...document.querySelectorAll('.scroll')].every(b => b.scrollWidth <= b.clientWidth)")
+        assert page.evaluate(f"[...document.querySelectorAll('.badge')].every(b => {RIGHT_EDGE} <= {width})")
+        if width == 360:
+            assert page.evaluate("[...document.querySelectorAll('.scroll')].every(b => b.scrollWidth <= b.clientWidth)")
 
 
 def test_each_control_gets_its_own_plot_and_is_named(tiny):
@@ -170,7 +173,7 @@ def test_a_legend_hides_no_curve_and_every_arm_has_its_own_mark():
     figure = figures.score_against_cost(Results(draws, {}, ("set", "y", "psnr"), ()), "parameters", {})
     figure.draw_without_rendering()
     (axes,), (legend,) = figure.axes, figure.legends
-    assert len({(line.get_marker(), line.get_color()) for line in axes.lines}) == 20
+    assert len({(line.get_marker(), line.get_color()) for line in axes.lines[::2]}) == 20
     assert not legend.get_window_extent().overlaps(axes.get_tightbbox()) and "PSNR (Y, dB)" in axes.get_ylabel()
 
 

@@ -8,10 +8,11 @@ from spandrel.architectures.Compact import Compact
 
 from srcaps_lib import ablate, evaluate, train
 from srcaps_lib.base.errors import SettingsError
+from srcaps_lib.images import bicubic
 from srcaps_lib.models import MODELS
 from srcaps_lib.runs import Run
 from srcaps_lib.upscale import load_model
-from tests.helpers import one_job, results_of, train_one
+from tests.helpers import one_job, picture, results_of, tensor, train_one
 from tests.own_code.networks import Correcting
 
 
@@ -83,6 +84,13 @@ def test_x2_weights_start_another_scale(brief, tiny, model, scale, new_layers):
     assert load_model(report.runs[0])(torch.rand(1, 3, 5, 5)).shape[3] == 5 * scale
 
 
+def test_x2_weights_begin_at_x4_as_their_own_result_interpolated(tiny):
+    earlier, image = train_one(tiny(scale=2, steps=2)), tensor(picture(12, 15))[None]
+    job = one_job(tiny(start=earlier.folder))
+    found, expected = job.recipe.network_at_start(0, job.trained)(image), bicubic(load_model(earlier.folder)(image), 2)
+    assert (found - expected)[..., 6:-6, 6:-6].abs().mean() < 0.01
+
+
 def test_a_published_x2_file_starts_an_x4_run_at_the_rate_for_new_layers(tiny):
     published = Compact(num_feat=8, num_conv=2, upscale=2)
     torch.save(published.state_dict(), "x2.pth")
@@ -99,6 +107,6 @@ def test_a_run_knows_its_whole_history(tiny):
     methods = {"shipped": "pretrained", "photo": "photo", "mine": second.folder}
     methods["foreign"] = train_one(tiny(start="compact.pth", steps=2)).folder
     text = str(evaluate(methods=methods, test_data="test", metrics="psnr"))
-    assert "shipped was trained for 37,400 steps: 36,000 of 8 patches" in text and "for 41,800 steps" in text
-    assert "mine was trained for 37,403 steps" in text and "on train under jpeg=50; then 2 of 4 patches" in text
+    assert "shipped was trained for 37,400 steps: 36,000 with batches of 8 x 96" in text and "for 41,800 steps" in text
+    assert "mine was trained for 37,403 steps" in text and "on train under jpeg=50; then 2 with batches of 4" in text
     assert "foreign was trained for 2 steps, after an earlier training that is not recorded" in text

@@ -49,6 +49,8 @@ def test_a_picture_that_the_start_saw_too_is_recorded_once(tiny, origin):
 def test_the_starts_training_pictures_are_never_tested_on(tiny, origin):
     with pytest.raises(DataError, match="origin was trained on earlier/"):
         one_job(tiny(start=origin, test_data="earlier"))
+    with pytest.raises(DataError, match="its start was trained on earlier/"):
+        results_of(tiny(start=origin, validation_data="earlier", tune="learning_rate"))
     with pytest.raises(DataError, match="was trained on earlier/"):
         evaluate(methods=train_one(tiny(start=origin)).folder, test_data="earlier")
 

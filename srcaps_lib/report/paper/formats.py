@@ -6,15 +6,21 @@ from markupsafe import Markup
 
 from srcaps_lib.report.exports import latex_text, markdown_text
 from srcaps_lib.report.html import blocks, join
-from srcaps_lib.report.paper.tables import Cell, Table
+from srcaps_lib.report.paper.tables import TICK, Cell, Table
 
 
 def _flat_headings(table: Table) -> list[str]:
     return [f"{group} {heading}".strip() for group, heading in table.columns]
 
 
-def _marked(text: str, cell: Cell, best: str, second: str) -> str:
-    return {1: best, 2: second}.get(cell.rank or 0, "{}").format(text)
+def _latex_cell(cell: Cell) -> str:
+    text = r"\checkmark" if cell.text == TICK else latex_text(cell.text)
+    return {1: rf"\textbf{{{text}}}", 2: rf"\underline{{{text}}}"}.get(cell.rank or 0, text)
+
+
+def _markdown_cell(cell: Cell) -> str:
+    text = markdown_text(cell.text)
+    return {1: f"**{text}**", 2: f"<u>{text}</u>"}.get(cell.rank or 0, text)
 
 
 def as_latex(table: Table) -> str:
@@ -27,16 +33,18 @@ def as_latex(table: Table) -> str:
             rules.append(rf"\cmidrule(lr){{{first}-{first + count - 1}}}")
         first += count
 
-    lines = [f"% {latex_text(table.caption)}", rf"\begin{{tabular}}{{l{'c' * (len(table.columns) - 1)}}}", r"\toprule"]
+    lines = [
+        f"% {latex_text(table.caption)}",
+        r"\providecommand{\checkmark}{\ensuremath{\surd}}%",
+        r"\begin{tabular}{l" + "c" * (len(table.columns) - 1) + "}",
+        r"\toprule",
+    ]
     if rules:
         lines += [_latex_row(names), " ".join(rules)]
     lines.append(_latex_row([latex_text(heading) for _, heading in table.columns]))
     for block in table.blocks:
         lines.append(r"\midrule")
-        for cells in map(table.cells, block):
-            lines.append(
-                _latex_row([_marked(latex_text(c.text), c, r"\textbf{{{}}}", r"\underline{{{}}}") for c in cells])
-            )
+        lines += [_latex_row(list(map(_latex_cell, table.cells(row)))) for row in block]
     return "\n".join([*lines, r"\bottomrule", r"\end{tabular}%", ""])
 
 
@@ -47,8 +55,7 @@ def _latex_row(cells: list[str]) -> str:
 def as_markdown(table: Table) -> str:
     rows = [list(map(markdown_text, _flat_headings(table))), ["---", *["---:"] * (len(table.columns) - 1)]]
     for block in table.blocks:
-        for cells in map(table.cells, block):
-            rows.append([_marked(markdown_text(cell.text), cell, "**{}**", "<u>{}</u>") for cell in cells])
+        rows += [list(map(_markdown_cell, table.cells(row))) for row in block]
     return "".join(f"| {' | '.join(row)} |\n" for row in rows) + f"\n{markdown_text(table.caption)}\n"
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from srcaps_lib.augmentations import NO_AUGMENTATION
+from srcaps_lib.data.cache import ImageSet
 from srcaps_lib.data.degradation import NONE
 from srcaps_lib.experiments.results import Results
 from srcaps_lib.runs import Run, RunConfig
@@ -44,7 +45,7 @@ def _of_training(groups: list[Results]) -> Iterator[str]:
         return said(lambda config: format(getattr(config.recipe.budget, name), style))
 
     yield (
-        f"We train {said(lambda config: config.recipe.model)} at ×{of_budget('scale')} on "
+        f"We train {said(lambda config: config.recipe.model)} at {_scales(groups)} on "
         f"{said(lambda config: config.train_data)}, {_starts(groups, configs)}, for {of_budget('steps', ',')} steps "
         f"with the loss {said(lambda config: config.recipe.loss)}."
     )
@@ -52,17 +53,29 @@ def _of_training(groups: list[Results]) -> Iterator[str]:
         f"Each step takes {of_budget('batch_size')} random patches of {of_budget('patch_size')} pixels square in the "
         "high-resolution image, randomly flipped and turned by multiples of 90 degrees."
     )
-    yield from _of_inputs(groups)
-    if of_budget("degradation") != NONE:
-        yield f"The inputs are then degraded by {of_budget('degradation')}."
-    if of_budget("augmentation") != NO_AUGMENTATION:
-        yield f"Each batch is further augmented by {of_budget('augmentation')}."
+    yield from _of_inputs("training", [job.data.train for results in groups for job in results.jobs.values()])
+    yield from _where_used(configs, "degradation", "The inputs are degraded by {}")
+    yield from _where_used(configs, "augmentation", "Each batch is further augmented by {}")
     yield (
         f"The optimiser is {said(_optimizer)}. The learning rate is {of_budget('learning_rate', 'g')}, "
         f"{said(lambda config: _SCHEDULES[config.recipe.budget.schedule])}."
     )
     yield from _of_extras(groups, configs)
     yield from _of_seeds(by_arm)
+
+
+def _scales(groups: list[Results]) -> str:
+    scales = {images.scale for results in groups for images in results.tests}
+    scales |= {run.config.recipe.budget.scale for results in groups for runs in results.runs.values() for run in runs}
+    return _listed([f"×{scale}" for scale in sorted(scales)])
+
+
+def _where_used(configs: list[RunConfig], setting: str, sentence: str) -> Iterator[str]:
+    values = [getattr(config.recipe.budget, setting) for config in configs]
+    used = [str(value) for value in values if value not in (None, NONE, NO_AUGMENTATION)]
+    if used:
+        ending = "." if len(used) == len(values) else ", in the arms that use this."
+        yield sentence.format(_listed(used, "or")) + ending
 
 
 def _starts(groups: list[Results], configs: list[RunConfig]) -> str:
@@ -72,14 +85,14 @@ def _starts(groups: list[Results], configs: list[RunConfig]) -> str:
     return _listed([fine_tuned if budget.start_weights else _STARTS[budget.start] for budget in budgets], "or")
 
 
-def _of_inputs(groups: list[Results]) -> Iterator[str]:
-    entries = [entry for results in groups for job in results.jobs.values() for entry in job.data.train.entries]
-    if entries and all(entry.has_lr_file for entry in entries):
-        yield "The low-resolution inputs are those that come with the data."
-    elif any(entry.has_lr_file for entry in entries):
-        yield "Inputs that do not come with the data are made by antialiased bicubic downscaling."
-    elif entries:
-        yield "The inputs are made by antialiased bicubic downscaling."
+def _of_inputs(kind: str, sets: list[ImageSet]) -> Iterator[str]:
+    has_file = {entry.has_lr_file for images in sets for entry in images.entries}
+    if has_file == {True}:
+        yield f"The {kind} inputs are those that come with the data."
+    elif has_file == {False}:
+        yield f"The {kind} inputs are made by antialiased bicubic downscaling."
+    elif has_file:
+        yield f"The {kind} inputs that do not come with the data are made by antialiased bicubic downscaling."
 
 
 def _optimizer(config: RunConfig) -> str:
@@ -94,17 +107,12 @@ def _optimizer(config: RunConfig) -> str:
 
 def _of_extras(groups: list[Results], configs: list[RunConfig]) -> Iterator[str]:
     if tuned := sorted({name for results in groups for name in results.tuned_settings}):
-        yield f"For each arm, {_listed(tuned)} was chosen on validation images with a separate seed."
-    sentences = {
-        "loss_learning_rate": "A loss's own parameters have the rate {}.",
-        "gradient_clip": "The gradient's norm is clipped at {}.",
-        "ema": "We evaluate a moving average of the weights, with decay {}.",
-    }
-    for name, sentence in sentences.items():
-        values = [getattr(config.recipe.budget, name) for config in configs]
-        if any(values):
-            shown = _listed([f"{value:g}" for value in values if value], "or")
-            yield sentence.format(shown if all(values) else f"{shown}, in the arms that use it")
+        is_everywhere = all(results.tunings.keys() == results.runs.keys() for results in groups)
+        arms = "each arm" if is_everywhere else "the tuned arms"
+        yield f"For {arms}, {_listed(tuned)} was chosen on validation images with a separate seed."
+    yield from _where_used(configs, "loss_learning_rate", "The loss's own parameters have the rate {}")
+    yield from _where_used(configs, "gradient_clip", "The gradient's norm is clipped at {}")
+    yield from _where_used(configs, "ema", "We evaluate a moving average of the weights, with decay {}")
 
 
 def _of_seeds(by_arm: list[list[Run]]) -> Iterator[str]:
@@ -126,8 +134,11 @@ def _of_scoring(groups: list[Results]) -> Iterator[str]:
         counts = results.scores.groupby("dataset", sort=False).image.nunique()
         sets += [f"{name} ({count} {'image' if count == 1 else 'images'})" for name, count in counts.items()]
     degradations = [images.degradation for results in groups for images in results.tests]
-    degraded = f", with inputs degraded by {_listed(degradations, 'or')}" if set(degradations) - {NONE} else ""
-    yield f"We test on {_listed(sets)}{degraded}."
+    yield f"We test at {_scales(groups)} on {_listed(sets)}."
+    yield from _of_inputs("test", [images for results in groups for images in results.tests])
+    if degraded := [each for each in degradations if each != NONE]:
+        also = ", and also tested as they are" if NONE in degradations else ""
+        yield f"They are degraded by {_listed(degraded, 'or')}{also}."
     yield (
         f"Outputs are clamped and rounded to 8 bits, scored {_PROTOCOLS[groups[0].primary[1]]}, and the scores are "
         "averaged over images."

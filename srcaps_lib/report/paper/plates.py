@@ -1,6 +1,7 @@
 """The figure that super-resolution papers have: a picture with a box, and each method's crop of it."""
 
 import math
+import textwrap
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -8,10 +9,10 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from torch import Tensor
 
-from srcaps_lib.report.figures import PLAIN_TEXT, short
+from srcaps_lib.report.figures import PLAIN_TEXT
 from srcaps_lib.report.views.pictures import REFERENCE, Sample, crop_psnr
 
-_TILE, _CAPTION = 1.15, 0.42  # Inches.
+_TILE, _LINE = 1.15, 0.13  # Inches.
 _MOST_IN_A_ROW = 5
 
 
@@ -21,17 +22,19 @@ def _show(axes: Axes, image: Tensor, caption: str, interpolation: str) -> None:
     axes.set(xticks=[], yticks=[], frame_on=False)
 
 
-def crop_plate(sample: Sample, labels: dict[str, str]) -> Figure:
+def crop_plate(sample: Sample, labels: dict[str, str], protocol: str) -> Figure:
     hr = sample.reference[sample.window]
     tiles = [(hr, REFERENCE)]
     for arm, output in sample.outputs.items():
         crop = output[sample.window]
-        tiles.append((crop, f"{short(labels.get(arm, arm), 22)}\n{crop_psnr(crop, hr)}"))
+        name = textwrap.fill(labels.get(arm, arm), 18)
+        tiles.append((crop, f"{name}\n{crop_psnr(crop, hr, protocol)}"))
     rows = max(math.ceil(len(tiles) / _MOST_IN_A_ROW), 2)
     columns = math.ceil(len(tiles) / rows)
-    height = rows * (_TILE + _CAPTION)
+    caption_height = 0.16 + _LINE * max(caption.count("\n") + 1 for _, caption in tiles)
+    height = rows * (_TILE + caption_height)
     aspect = min(sample.whole.shape[2] / sample.whole.shape[1], 1.6)
-    picture_width = aspect * (2 * _TILE + _CAPTION)
+    picture_width = aspect * (2 * _TILE + caption_height)
 
     with matplotlib.rc_context(PLAIN_TEXT):
         figure = Figure((picture_width + columns * (_TILE + 0.08) + 0.1, height), layout="constrained")

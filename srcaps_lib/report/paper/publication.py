@@ -33,7 +33,7 @@ class Publication:
         found = {
             "comparison": comparison_table(self.groups, self.labels),
             "ablation": ablation_table(self.main, self.labels),
-            "effects": effects_table(self.main),
+            "effects": effects_table(self.main, self.labels),
         }
         return {name: table for name, table in found.items() if table}
 
@@ -70,7 +70,7 @@ class Publication:
         for name, chart in zip(numbered("value"), self._value_figures(), strict=False):
             yield f"{name}.pdf", _as_pdf(chart)
         for sample in samples(self.main)[:1]:
-            yield "crops.pdf", _as_pdf(crop_plate(sample, self.labels))
+            yield "crops.pdf", _as_pdf(crop_plate(sample, self.labels, self.main.primary[1]))
 
 
 def _as_pdf(figure: Figure) -> bytes:

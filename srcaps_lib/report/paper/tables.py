@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from srcaps_lib.data.degradation import NONE
 from srcaps_lib.experiments.designs import value_in_short
 from srcaps_lib.experiments.factors import factorial_effects, factors_of, levels_of
 from srcaps_lib.experiments.results import Results, in_order
@@ -45,6 +46,12 @@ def _shown_measures(results: Results) -> list[tuple[str, str, str]]:
     return [measure for measure in wanted if measure in results.measures]
 
 
+def _set_name(results: Results, dataset: str) -> str:
+    """With how its inputs were degraded. The analysis has put that into the name already."""
+    degradation = results.tests[0].degradation if results.tests else NONE
+    return dataset if degradation == NONE or dataset.endswith(degradation) else f"{dataset} under {degradation}"
+
+
 def _ranked(means: pd.Series, metric: Metric) -> dict[str, Cell]:
     """By the digits that are printed, so that figures that look equal are marked alike."""
     texts = means.map(lambda mean: f"{mean:.2f}" if metric.unit == "dB" else wording.number(mean, metric))
@@ -61,18 +68,18 @@ def comparison_table(groups: list[Results], labels: Labels) -> Table:
     blocks: dict[str, dict[str, dict[tuple[str, str], Cell]]] = {}
     for results in in_order(groups):
         name, _, value = results.condition.partition("=")
-        is_other_set = name == "test_data"
+        is_other_set = name in ("test_data", "test_degradation")
         block = blocks.setdefault("" if is_other_set else results.condition, {})
         for arm in results.arms:
             row = block.setdefault(arm, {("", "Method"): Cell(labels.get(arm, arm))})
             if name and not is_other_set:
-                row["", name.capitalize()] = Cell(f"×{value}" if name == "scale" else value)
+                row["", labels.get(name, name.capitalize())] = Cell(f"×{value}" if name == "scale" else value)
             row |= {("", heading): Cell(text or ABSENT) for heading, text in wording.cost_cells(results, arm).items()}
         means = results.summary.set_index(["dataset", "protocol", "metric", "arm"])["mean"].sort_index()
         for measure in _shown_measures(results):
             metric = results.metrics[measure[2]]
             for arm, cell in _ranked(means[measure], metric).items():
-                block[arm][measure[0], wording.metric_heading(metric, measure[1])] = cell
+                block[arm][_set_name(results, measure[0]), wording.metric_heading(metric, measure[1])] = cell
     caption = f"The best score is in bold, and the second is underlined. {groups[0].meter}"
     return Table(caption, [list(block.values()) for block in blocks.values()])
 
@@ -93,38 +100,52 @@ def _column_of(name: str, values: dict[str, Any]) -> tuple[str, dict[str, str]]:
     return name, {arm: ABSENT if value is None else value_in_short(name, value) for arm, value in values.items()}
 
 
+def _under(results: Results) -> str:
+    return f", under {results.condition}" if results.condition else ""
+
+
+def _renamed(heading: str, results: Results, labels: Labels) -> str:
+    return heading if heading in results.arms else labels.get(heading, heading)
+
+
 def ablation_table(results: Results, labels: Labels) -> Table | None:
     columns = dict(_column_of(name, values) for name, values in factors_of(results).items())
     if len(results.runs) < 2:
         return None
-    dataset, rows = results.primary[0], []
+    dataset, rows = _set_name(results, results.primary[0]), []
+    controls = list(dict.fromkeys(results.controls.values()))
     summary = results.summary.set_index(["dataset", "protocol", "metric", "arm"]).sort_index()
     for arm in results.runs:
-        row = {("", "Arm"): Cell(labels.get(arm, arm))}
-        row |= {("", heading): Cell(cells[arm]) for heading, cells in columns.items()}
+        row = {("", f"Arm{_under(results)}"): Cell(labels.get(arm, arm))}
+        row |= {("", _renamed(heading, results, labels)): Cell(cells[arm]) for heading, cells in columns.items()}
         row |= {("", heading): Cell(text or ABSENT) for heading, text in wording.cost_cells(results, arm).items()}
-        for measure in (each for each in _shown_measures(results) if each[0] == dataset):
+        for measure in (each for each in _shown_measures(results) if each[0] == results.primary[0]):
             found, metric = summary.loc[(*measure, arm)], results.metrics[measure[2]]
             heading = wording.metric_heading(metric, measure[1])
-            row[dataset, heading] = Cell(wording.with_radius(found["mean"], found.mean_high, metric))
+            score = wording.with_radius(found["mean"], found.mean_high, metric)
+            row[dataset, heading] = Cell(ABSENT if results.failed(arm) else score)
         found = summary.loc[(*results.primary, arm)]
         change = wording.with_radius(found.difference, found.difference_high, results.metric, signed=True)
         row[dataset, f"Δ {results.metric.label}"] = Cell(results.obstacle(arm) or (change if found.control else ""))
+        if len(controls) > 1:
+            row[dataset, "Against"] = Cell(labels.get(found.control, found.control))
         rows.append(row)
 
     seeds = max(map(len, results.runs.values()))
-    controls = list(dict.fromkeys(results.controls.values()))
     against = labels.get(controls[0], controls[0]) if len(controls) == 1 else "each arm's control"
     spread = f"Means over {seeds} seeds, with 95% t intervals" if seeds > 1 else "One seed each"
-    return Table(f"{spread}. Δ is the difference from {against}, paired by seed. {results.meter}", [rows])
+    return Table(
+        f"{spread}{_under(results)}. Δ is the difference from {against}, paired by seed. {results.meter}", [rows]
+    )
 
 
-def effects_table(results: Results) -> Table | None:
+def effects_table(results: Results, labels: Labels) -> Table | None:
     factors, metric, rows = factors_of(results), results.metric, []
     for effect in factorial_effects(results):
         names = []
         for name, level in effect.levels.items():
             heading, cells = _column_of(name, factors[name])
+            heading = _renamed(heading, results, labels)
             cell = next(cells[arm] for arm, value in factors[name].items() if value == level)
             names.append({TICK: heading, "": f"no {heading}"}.get(cell, f"{heading}={cell}"))
         mean, radius = effect.estimate.mean, effect.estimate.radius()
@@ -136,7 +157,8 @@ def effects_table(results: Results) -> Table | None:
         }
         rows.append({("", heading): Cell(text) for heading, text in row.items()})
     caption = (
-        f"On {results.primary[0]}, with 95% t intervals over paired seeds, not adjusted. A main effect is the mean "
-        "over the other settings' values. An interaction is how much one setting's effect grows with the other."
+        f"On {_set_name(results, results.primary[0])}{_under(results)}, with 95% t intervals over paired seeds, not "
+        "adjusted. A main effect is the mean over the other settings' values. An interaction is how much one "
+        "setting's effect grows with the other."
     )
     return Table(caption, [rows]) if rows else None

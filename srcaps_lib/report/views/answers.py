@@ -30,7 +30,8 @@ def verdict(conditions: list[Results]) -> Section:
     (kind, headline), evidence = card.headline(last), card.evidence(last)
     if len(conditions) > 1:
         trends = card.trends(conditions)
-        evidence[1:1] = [text for arm, text in trends.items() if len(trends) <= 3 or trend_of(arm, conditions) in _NEWS]
+        news = [text for arm, text in trends.items() if len(trends) <= 3 or trend_of(arm, conditions) in _NEWS]
+        evidence = [*evidence[:2], *news, *evidence[2:]]
     notes = list(dict.fromkeys(map(public_text, _notes(conditions))))
     text = "\n".join([headline, *evidence, *notes])
     return section("Verdict", blocks.card(kind, headline, evidence), blocks.notes(notes), text=text)

@@ -49,8 +49,8 @@ def _sample(results: Results, crop: Crop) -> Sample:
     return Sample(crop.entry.name, hr, place, hr[region].clone(), outputs, inside)
 
 
-def crop_psnr(output: Tensor, reference: Tensor) -> str:
-    return f"{score(output, reference, 1, 'rgb', ['psnr'])['psnr']:.2f} dB (RGB)"
+def crop_psnr(output: Tensor, reference: Tensor, protocol: str) -> str:
+    return f"{score(output, reference, 1, protocol, ['psnr'])['psnr']:.2f} dB ({protocol.upper()})"
 
 
 def crops(results: Results) -> Section | None:
@@ -62,7 +62,8 @@ def crops(results: Results) -> Section | None:
             (image_source(overview(sample.whole, sample.place)), sample.name, ""),
             (image_source(hr), REFERENCE, ""),
         ]
-        rows.append(blocks.gallery(tiles + [(image_source(sr), arm, crop_psnr(sr, hr)) for arm, sr in cut.items()]))
+        tiles += [(image_source(sr), arm, crop_psnr(sr, hr, results.primary[1])) for arm, sr in cut.items()]
+        rows.append(blocks.gallery(tiles))
     text = "Each arm shows its first seed, with the crop's own PSNR."
     if not results.crop:
         text += " These are the first test images, where bicubic errs most. The setting crop chooses another place."

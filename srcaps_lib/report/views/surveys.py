@@ -37,7 +37,7 @@ def inventory(groups: list[Results], notes: list[str]) -> Section:
         body = join(
             blocks.table(("Group", "Test set", "Arms", "Runs", "Budget"), rows, numeric=False),
             blocks.caption(
-                "Runs are compared only within a group, and p-values are adjusted over all of its arms. "
+                "Runs are compared only within a group, and p-values are adjusted over the arms of each study. "
                 "An arm's name has the settings in which it differs from most of its group."
             ),
         )
