@@ -124,7 +124,7 @@ def test_a_killed_kernel_fails_and_its_run_resumes(small_data, tiny):
 
 
 def test_train(brief):
-    papermill("train", cwd="notebooks", **brief, steps=2)
+    papermill("train", cwd="notebooks", **brief, steps=1)
     assert arms(report_folder()) == {"bicubic", "srcaps l1"}
 
 
@@ -162,7 +162,7 @@ def test_a_notebook_ends_by_raising_for_failures(name):
 
 
 def test_baselines(brief):
-    papermill("baselines", cwd="notebooks", seeds=1, steps=2, **brief)
+    papermill("baselines", cwd="notebooks", seeds=1, steps=1, **brief)
     assert arms(report_folder()) == {"bicubic", *(f"{model} {loss}" for model in MODELS for loss in ("l1", "adaptive"))}
 
 

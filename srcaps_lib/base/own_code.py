@@ -5,7 +5,7 @@ import sysconfig
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,7 @@ def is_built_in(entry: Any) -> bool:
     return str(definition_of(entry).__module__).startswith("srcaps_lib.")
 
 
+@cache
 def is_users_file(name: str) -> bool:
     """A notebook's cell counts as a file."""
     path = Path(name)

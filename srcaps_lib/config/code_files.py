@@ -51,8 +51,8 @@ def run_code(names: Sequence[str]) -> None:
 
 def _users_modules() -> dict[str, Path]:
     files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
-    paths = {name: Path(file) for name, file in files.items() if isinstance(file, str) and not name.startswith("__")}
-    return {name: path for name, path in paths.items() if path.is_absolute() and is_users_file(str(path))}
+    own = {name: Path(file) for name, file in files.items() if isinstance(file, str) and is_users_file(file)}
+    return {name: path for name, path in own.items() if path.is_absolute() and not name.startswith("__")}
 
 
 def _may_have_been_edited(folders: set[str]) -> list[str]:

@@ -150,7 +150,7 @@ class Networks(Group):
     )
     start: kinds.Start = setting(
         "interpolating",
-        "interpolating, random, or weights to fine-tune: pretrained, photo, a run, a folder of seeds, or a file",
+        "interpolating, random, or trained weights: pretrained, photo, a run, its seeds or a file",
         Role.TRAINING | Role.PATH | Role.SHOWN,
         more="See [the start](method.md#baselines) and [fine-tuning](studies.md#fine-tuning)",
     )

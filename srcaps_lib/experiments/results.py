@@ -228,7 +228,7 @@ class Results:
                 return f"{prefix}did not train"
         return None
 
-    @property
+    @cached_property
     def measures(self) -> list[Measure]:
         found = self.scores[MEASURE].drop_duplicates().itertuples(index=False, name=None)
         return list(dict.fromkeys([self.primary, *found]))

@@ -22,8 +22,9 @@ from srcaps_lib.experiments.results import Results
 from srcaps_lib.report.wording import interval_of, primary_heading, with_suffix
 
 ARMS_PER_PLOT = 5
+MOST_ARMS = 25  # In one view. More would make a report too large to mail, and nobody would read them.
 PLAIN_TEXT: Any = {"text.parse_math": False}  # Dollar signs in a name are text, not mathematics.
-_MARKERS = "osD^vPX<>*h"  # One more than there are colours, so that 110 arms all look different.
+_MARKERS = "osD^vPX<>*h"  # One more than there are colours, so that all arms look different.
 _COST_NAMES = {
     "parameters": "Parameters",
     "multiply_adds": "Multiply-adds for a 1280x720 output",
@@ -195,8 +196,12 @@ def score_against_cost(results: Results, cost: str, labels: dict[str, str]) -> F
     rows = rows[(rows.parameters > 0) & (rows[cost] > 0) & rows["mean"].notna()]
     if rows.empty:
         return None
+    ranks = rows["mean"].rank(method="first", ascending=not results.metric.higher_is_better)
+    title = f"Score against cost, on {results.primary[0]}"
+    if len(rows) > MOST_ARMS:
+        rows, title = rows[ranks <= MOST_ARMS], f"{title}: the best {MOST_ARMS} arms"
     colours = sns.color_palette("colorblind")
-    with _axes(f"Score against cost, on {results.primary[0]}") as axes:
+    with _axes(title) as axes:
         for number, (arm, row) in enumerate(rows.iterrows()):
             style = {"marker": _MARKERS[number % len(_MARKERS)], "color": colours[number % len(colours)]}
             name = f"{short(labels.get(arm, arm))} ({with_suffix(row.parameters)} parameters)"
@@ -227,7 +232,8 @@ def score_against_value(results: Results, sweep: Sweep, labels: dict[str, str]) 
         if max(values) > 8 * least:
             axes.set_xscale("symlog", linthresh=least, linscale=0.4)  # Logarithmic, with room for a value of zero.
             axes.minorticks_off()
-        axes.set_xticks(values, [f"{value:g}" for value in values])
+        ticks = values[:: math.ceil(len(values) / 8)]
+        axes.set_xticks(ticks, [f"{value:.3g}" if value % 1 else f"{value:,.0f}" for value in ticks])
         axes.set(xlabel=sweep.name, ylabel=f"{primary_heading(results)} on {short(results.primary[0], 20)}")
         if others:
             _legend(axes)

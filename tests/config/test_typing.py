@@ -166,7 +166,7 @@ def test_a_repeat_command_holds_the_users_edits_to_a_preset(preset):
 
 def test_a_network_too_large_for_memory_is_refused_unbuilt(tiny):
     with pytest.raises(SettingsError, match="Choose a smaller network"):
-        first_jobs(tiny(features=1024, blocks=256, layers=64, capsules=32))
+        first_jobs(tiny(features=1024, blocks=16, layers=16, capsules=32))
 
 
 def test_a_run_is_validated_at_most_once_a_step(brief):

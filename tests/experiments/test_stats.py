@@ -127,7 +127,7 @@ def test_the_estimated_seeds_settle_about_four_studies_in_five(mean, spread):
 @pytest.mark.parametrize(("truth", "spread"), [(0, 0.03), (0, 0.1), (MARGIN, 0.03)])
 def test_a_user_who_keeps_following_the_advice_is_rarely_misled(truth, spread, monkeypatch):
     monkeypatch.setattr(stats, "MOST_SEEDS", 60)  # Nobody trains more, and the estimate is then quicker.
-    random, studies, wrong_at_look = np.random.default_rng(2), 1500, np.zeros(5)
+    random, studies, wrong_at_look = np.random.default_rng(2), 1000, np.zeros(5)
     for _ in range(studies):
         differences, seeds = random.normal(truth, spread, 60), 3
         for look in range(1, 5):

@@ -5,6 +5,7 @@ import pytest
 from srcaps_lib import ablate, analyse, train
 from srcaps_lib.experiments.designs import studies_of
 from srcaps_lib.losses import LOSSES
+from srcaps_lib.report.repeat import repeat_command
 from tests.helpers import request_of
 
 
@@ -54,7 +55,8 @@ def test_a_smoke_run_is_a_trial_at_any_length(brief):
 
 def test_adding_seeds_to_an_inconclusive_study_is_a_second_look(brief, monkeypatch):
     monkeypatch.setattr("srcaps_lib.report.card._LEAST_STEPS", 1)
-    study = brief | {"preset": "quick", "start": "pretrained", "steps": 1, "batch_size": 1, "patch_size": 24}
+    monkeypatch.setattr("srcaps_lib.experiments.results.gap_to_reference", lambda *_, **__: None)
+    study = brief | {"preset": "quick", "size": "tiny", "steps": 1, "batch_size": 1, "patch_size": 24}
     study |= {"loss": "l2", "margin": 1e-9, "metrics": "psnr"}
     first = ablate(**study, seeds=2)
     assert "a verdict would take" in str(first) and "The control trains with the loss l1." in str(first)
@@ -62,7 +64,7 @@ def test_adding_seeds_to_an_inconclusive_study_is_a_second_look(brief, monkeypat
     second = ablate(**study, seeds=3)
     row = second.groups[0].effects.iloc[0]
     assert row.verdict_confidence == 0.995 and row.adjusted_p_value == pytest.approx(min(10 * row.p_value, 1))
-    assert "This is look 2" in str(second) and "-p look 2" in second.save_report().read_text()
+    assert "This is look 2" in str(second) and "-p look 2" in repeat_command("ablation", second.request)
     assert ablate(**study, seeds=2).groups[0].look == 1
 
 

@@ -28,7 +28,8 @@ def test_reference_scores(entry, real_data):
     method, dataset, scale = entry.split()
     methods = "bicubic" if method == "bicubic" else real_data / method
     settings = Settings(methods=methods, test_data=real_data / dataset, scale=scale, protocols=list(REFERENCE[entry]))
-    means = compare_methods(settings).summary.set_index(["protocol", "metric"])["mean"]
+    named = {metric for values in REFERENCE[entry].values() for metric in values}
+    means = compare_methods(settings.changed(metrics=sorted(named))).summary.set_index(["protocol", "metric"])["mean"]
     for protocol, values in REFERENCE[entry].items():
         for metric, expected in values.items():
             assert means[protocol, metric] == pytest.approx(expected, abs=0.01 if metric == "psnr" else 0.0005)
@@ -108,7 +109,7 @@ def test_a_registered_metric_scores_finished_runs_and_can_decide(brief, monkeypa
     hr = read_image("test/0.png")
     expected = (quantize(bicubic(downscale(hr, 4), 4)) - hr).abs().mean().item() * 255
     assert report.scores.query("metric == 'mae'").value.iloc[0] == pytest.approx(expected, rel=1e-5)
-    assert report.summary.metric[0] == "mae" and "mae ↓" in report.save_report().read_text()
+    assert report.summary.metric[0] == "mae" and "mae (Y) ↓" in report.save_report().read_text()
     assert "mae" not in before.save_report().read_text().split("base64")[0]
 
     monkeypatch.setitem(globals(), "FACTOR", [510])

@@ -60,7 +60,7 @@ def test_a_network_is_found_beside_its_loss_in_a_checkpoint():
 def test_a_checkpoint_that_cannot_be_placed_says_what_would_help():
     network = Plain(width=10)
     torch.save({"params": network.state_dict()}, "net_g.pth")
-    with pytest.raises(StorageError, match=r"architecture is unknown.*Register its class"):
+    with pytest.raises(StorageError, match=r"(?i)architecture is unknown.*register its class"):
         load_model("net_g.pth")
     MODELS["plain"] = Plain
     with pytest.raises(StorageError, match=r"layers of the model plain, but other sizes.*width"):

@@ -140,9 +140,9 @@ def test_an_augmentation_changes_what_the_network_and_the_loss_see(tiny):
 
 
 def test_varied_colours_keep_each_input_the_downscaling_of_its_target():
-    hr = torch.rand(16, 3, 8, 8) * torch.tensor([0.1, 0.2, 0.3])[:, None, None]
+    hr = 0.02 * torch.rand(16, 3, 8, 8) + torch.tensor([0.1, 0.2, 0.3])[:, None, None]
     outcomes = set()
-    for _ in range(20):
+    for _ in range(40):
         varied_lr, varied_hr = AUGMENTATIONS["colours"](resize(hr, 2, 2), hr)
         torch.testing.assert_close(varied_lr, resize(varied_hr, 2, 2))
         outcomes |= {tuple((20 * patch.mean((1, 2))).round().tolist()) for patch in varied_hr}

@@ -60,7 +60,9 @@ def test_a_report_survives_divergence(tiny, everything_fails, monkeypatch):
 def test_a_report_names_a_damaged_file_of_a_finished_run(tiny, name):
     settings = tiny(loss="adaptive", seeds=1, steps=2)
     (train_one(settings).folder / name).write_bytes(b"")
-    page = full_report(settings).read_text()
+    page = (
+        report_of(settings).show("verdict", "learning_curves", "adaptive_parameters", "ablation_table", "methods").body
+    )
     assert "damaged" in page and ("checkpoint" if name == "last.ckpt" else name) in page
     groups, notes = read_groups(settings)
     assert learning.learning_curves(groups[0]) and bool(notes) == name.endswith((".csv", ".json"))

@@ -255,6 +255,6 @@ def test_a_cut_history_is_named_and_can_be_written_again(tiny, request, is_old, 
 def test_a_copied_seed_is_not_a_second_one(tiny):
     run = train_one(tiny())
     shutil.copytree(run.folder, run.folder.with_name("seed-1"))
-    results = results_of(tiny())
-    assert list(results.effects.verdict) == ["inconclusive"] and results.effects.p_value.isna().all()
+    results = results_of(tiny(loss="l2"))
+    assert list(results.effects.verdict) == ["control failed"] and results.effects.p_value.isna().all()
     assert "seed-1/config.json is that of seed 0" in only(results.failures).failure

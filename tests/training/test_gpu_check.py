@@ -1,6 +1,7 @@
 """The one command that checks a GPU machine."""
 
 import json
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +14,7 @@ from tests.helpers import ROOT
 
 def test_a_check_that_runs_out_of_time_keeps_what_it_has(monkeypatch, capsys):
     """A part interrupts itself as the alarm would, once it has printed, so nothing depends on the machine's speed."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore it.
     clock = [0]
     monkeypatch.setattr(gpu, "OUTPUTS", Path("outputs").resolve())
     monkeypatch.setattr(gpu, "time", type("Clock", (), {"monotonic": lambda: clock[0]}))

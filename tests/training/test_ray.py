@@ -10,6 +10,7 @@ import psutil
 import pytest
 import yaml
 
+from srcaps_lib import train
 from srcaps_lib.base.errors import DataError, SettingsError, StorageError
 from srcaps_lib.experiments.search import Trials, plan_search
 from srcaps_lib.losses import LOSSES
@@ -96,7 +97,7 @@ def test_a_killed_search_resumes_stops_trials_early_and_its_winner_trains(small_
     page, winner = (report_folder() / "report.html").read_text(), report_folder() / "winner.yaml"
     assert ">stopped</td>" in page and "paired seeds" in page
     trained = len(logs_with("started", "runs"))
-    papermill("train", "-f", str(winner), seed=7)
+    train(**yaml.safe_load(winner.read_text()), seed=7)
     run = only(Path("outputs/runs").glob("*/seed-7"))
     assert (run.parent / "seed-0/done.json").exists() and len(logs_with("started", "runs")) == trained + 1
     assert str(yaml.safe_load(winner.read_text())["learning_rate"]) in (run / "config.json").read_text()

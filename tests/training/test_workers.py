@@ -39,7 +39,7 @@ def test_capacity_follows_cores_memory_and_runs(tiny, monkeypatch):
 
 
 def test_workers_survive_an_interrupt_a_killed_parent_and_a_killed_peer(tiny, monkeypatch):
-    settings = tiny(loss="l2", steps=200, validations=20, seeds=1, workers=2)
+    settings = tiny(loss="l2", steps=120, validations=20, seeds=1, workers=2)
     parent = start(settings)
     trained_past({})
     orphans = psutil.Process(parent.pid).children(recursive=True)

@@ -69,8 +69,8 @@ class Publication:
             yield "cost.pdf", _as_pdf(chart)
         for name, chart in zip(numbered("value"), self._value_figures(), strict=False):
             yield f"{name}.pdf", _as_pdf(chart)
-        for sample in samples(self.main)[:1]:
-            yield "crops.pdf", _as_pdf(crop_plate(sample, self.labels, self.main.primary[1]))
+        if len(self.main.arms) <= figures.MOST_ARMS and (shown := samples(self.main)):
+            yield "crops.pdf", _as_pdf(crop_plate(shown[0], self.labels, self.main.primary[1]))
 
 
 def _as_pdf(figure: Figure) -> bytes:

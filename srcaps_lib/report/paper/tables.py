@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
@@ -30,7 +31,7 @@ class Table:
     caption: str
     blocks: list[list[dict[tuple[str, str], Cell]]] = field(default_factory=list)  # Rows, with a rule between blocks.
 
-    @property
+    @cached_property
     def columns(self) -> list[tuple[str, str]]:
         return list(dict.fromkeys(column for block in self.blocks for row in block for column in row))
 

@@ -7,14 +7,12 @@ from srcaps_lib.report import figures
 from srcaps_lib.report.html import Section, blocks, join, plots, section
 from srcaps_lib.runs import Run
 
-_MOST_ARMS = 25  # More would make a report too large to mail, and nobody would read them.
-
 
 def learning_curves(results: Results) -> Section | None:
     if "validation_psnr" not in results.history:
         return None
     charts, shared = [], max(results.arms, key=list(results.controls.values()).count)
-    drawn = results.history[results.history.arm.isin([shared, *results.arms[:_MOST_ARMS]])]
+    drawn = results.history[results.history.arm.isin([shared, *results.arms[: figures.MOST_ARMS]])]
     # A reused run keeps the curve of the validation set that it was trained with.
     for name, history in drawn.dropna(subset="validation_psnr").groupby("validation_data"):
         title = f"Validation: {str(name).rpartition(' (')[0]}"  # Without the set's hash.
