@@ -5,7 +5,8 @@ only on some inputs. And the whole network has been seen to give the same output
 """
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +15,7 @@ from srcaps_lib.base.randomness import seeded
 from srcaps_lib.models.capsules import CapsuleBlock, CapsuleConv
 from srcaps_lib.models.fused_layers import EvenBlock, OneStepUPNet
 from srcaps_lib.models.layers import Conv, is_made_of
-from srcaps_lib.models.probing import device_of, harsh_picture, is_same_output, shaken
+from srcaps_lib.models.probing import device_of, harsh_picture, is_same_output, noise, shaken
 from srcaps_lib.models.upnet import UPNet
 
 Shortcut = Callable[[nn.Module], None]  # Edits a network in place.
@@ -83,6 +84,31 @@ def for_inference(network: nn.Module) -> nn.Module:
     except RuntimeError:  # It needs a larger picture.
         return network
     return fast if _agrees(try_copy, expected) else network
+
+
+def _folds_exactly(upnet: UPNet) -> bool:
+    like = upnet.to_rgb.weight
+    features, image = noise(0, 1, upnet.to_rgb.in_channels, 4, 5).to(like), harsh_picture(4, 5).to(like)
+    expected = upnet(features, image)
+    upnet.folds = True
+    try:
+        return _agrees(lambda: upnet(features, image), expected)
+    finally:
+        upnet.folds = False
+
+
+@contextmanager
+def last_steps_folded(network: nn.Module) -> Iterator[None]:
+    """For a picture too small to repay a copy. Only the upscaler changes, so only it is tried."""
+    upnets = [part for part in network.modules() if isinstance(part, UPNet) and _is_plain_upnet(part)]
+    folded = [upnet for upnet in upnets if not upnet.folds and _folds_exactly(upnet)]
+    try:
+        for upnet in folded:
+            upnet.folds = True
+        yield
+    finally:
+        for upnet in folded:
+            upnet.folds = False
 
 
 def safe_for_training(build: Callable[[], nn.Module], lr: Tensor) -> list[Shortcut]:

@@ -17,7 +17,7 @@ from srcaps_lib.images.decoding import turned
 from srcaps_lib.models.description import describe
 from srcaps_lib.models.network import Network
 from srcaps_lib.models.probing import device_of, evaluating
-from srcaps_lib.models.shortcuts import for_inference
+from srcaps_lib.models.shortcuts import for_inference, last_steps_folded
 from srcaps_lib.upscale import tiling
 
 MAX_OUTPUT_PIXELS = 1_000_000_000
@@ -99,7 +99,8 @@ def for_each_tile(
         dtype = _choose_dtype(fast, image, precision)
         tile, margin = _choose_tiles(model, fast, image, tile, memory, dtype, may_approximate)
         done = 0
-        with torch.autocast(device_of(model).type, dtype, enabled=dtype != torch.float32), reusing_memory():
+        rounding = torch.autocast(device_of(model).type, dtype, enabled=dtype != torch.float32)
+        with last_steps_folded(fast), rounding, reusing_memory():
             for rows, columns, values in tiling.tiles(fast, image, tile, margin, factor):
                 receive(rows, columns, values)
                 done += values.numel()

@@ -81,6 +81,8 @@ def test_random_edits_never_make_a_result_differ_from_forward(seed):
     edit(network, choose([choose(convolutions(network)), choose(convolutions(network)[-3:])]))
     expected = own_output(network.eval())
     torch.testing.assert_close(upscale(network, IMAGE), expected, atol=2e-4, rtol=0)
+    small = IMAGE[:, :20, :25]
+    torch.testing.assert_close(upscale(network, small), own_output(network, small), atol=2e-4, rtol=0)
     if edit is not hook_on_large_pictures:  # A tile is another size.
         torch.testing.assert_close(upscale(network, IMAGE, tile=30), expected, atol=2e-4, rtol=0)
 
