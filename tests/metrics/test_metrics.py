@@ -109,7 +109,7 @@ def test_a_registered_metric_scores_finished_runs_and_can_decide(brief, monkeypa
     hr = read_image("test/0.png")
     expected = (quantize(bicubic(downscale(hr, 4), 4)) - hr).abs().mean().item() * 255
     assert report.scores.query("metric == 'mae'").value.iloc[0] == pytest.approx(expected, rel=1e-5)
-    assert report.summary.metric[0] == "mae" and "mae (Y) ↓" in report.save_report().read_text()
+    assert report.summary.metric[0] == "mae" and "mae (RGB) ↓" in report.save_report().read_text()
     assert "mae" not in before.save_report().read_text().split("base64")[0]
 
     monkeypatch.setitem(globals(), "FACTOR", [510])
