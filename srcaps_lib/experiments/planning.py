@@ -162,7 +162,9 @@ class Planner:
             chosen_crop(arm.crop, data.tests)  # Raises now, and not after the training.
             return data
 
-        return self._once(("data", *_data_arguments(arm).values()), load)
+        # The cache's path follows the current folder, which is another in a search's trials.
+        as_typed = [value for name, value in _data_arguments(arm).items() if name != "cache_folder"]
+        return self._once(("data", *as_typed), load)
 
     def _start(self, arm: Settings, seed: int | None = None) -> Start | None:
         """Of a folder of seeds, the first serves for planning and for tuning."""

@@ -242,8 +242,9 @@ class Results:
         """One row per arm and measure. Only the primary measure has adjusted p-values and verdicts."""
         table = pd.DataFrame([self._summarise(arm, measure) for measure in self.measures for arm in self.arms])
         table = table.assign(verdict="", **dict.fromkeys(_VERDICT_NUMBERS, math.nan))
-        for arm, cells in self._verdicts().items():
-            table.loc[self.arms.index(arm), list(cells)] = list(cells.values())
+        if self.has_verdicts:
+            for arm, cells in self._verdicts().items():
+                table.loc[self.arms.index(arm), list(cells)] = list(cells.values())
         return table
 
     def _verdicts(self) -> dict[str, dict[str, object]]:
@@ -277,7 +278,7 @@ class Results:
 
     def _is_judged(self, arm: str) -> bool:
         """A lone network or a folder of images is only ranked."""
-        if arm not in self.controls or not self.has_verdicts:
+        if arm not in self.controls:
             return False
         only_scored = {draw.arm for draw in self.draws if draw.seed is None} | set(self.starts.values())
         return len(self.differences(arm)) > 1 or not only_scored & {arm, self.controls[arm]}

@@ -69,6 +69,13 @@ def test_editing_a_loss_of_the_space_starts_another_search(tiny, monkeypatch):
     assert len(folders) == 2
 
 
+def test_a_trial_finds_its_data_from_another_folder(tiny, tmp_path, monkeypatch):
+    search = plan_search(tiny(**SEARCH))
+    expected = search.job({"features": 8})
+    monkeypatch.chdir(tmp_path)
+    assert search.job({"features": 8}).run == expected.run
+
+
 def test_a_leader_that_diverges_does_not_win(tiny):
     search, values = plan_search(tiny(**SEARCH)), {"leader": {"features": 8}, "stopped": {"features": 12}}
     search.job(values["leader"]).run.folder.mkdir(parents=True)
