@@ -102,7 +102,7 @@ def test_a_killed_search_resumes_stops_trials_early_and_its_winner_trains(small_
     assert first.read_text().count("started") == 1 and len(logs_with("started", "searches/*/runs")) == 6
     assert 1 <= len(logs_with("step 40", "searches/*/runs")) < 6
     page, winner = (report_folder() / "report.html").read_text(), report_folder() / "winner.yaml"
-    assert ">stopped</td>" in page and "paired seeds" in page
+    assert ">stopped</td>" in page and "Each network is trained with 2 seeds" in page
     trained = len(logs_with("started", "runs"))
     train(**yaml.safe_load(winner.read_text()), seed=7)
     run = only(Path("outputs/runs").glob("*/seed-7"))
