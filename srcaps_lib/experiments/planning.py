@@ -166,6 +166,9 @@ class Planner:
         as_typed = [value for name, value in _data_arguments(arm).items() if name != "cache_folder"]
         return self._once(("data", *as_typed), load)
 
+    def _seeds_of_start(self, arm: Settings) -> dict[int, Run]:
+        return self._once(("seeds", arm.start), lambda: seeds_in(arm.start))
+
     def _start(self, arm: Settings, seed: int | None = None) -> Start | None:
         """Of a folder of seeds, the first serves for planning and for tuning."""
         if not arm.fine_tunes:
@@ -178,7 +181,7 @@ class Planner:
             self._once((start, id(tests)), lambda: check_is_testable(description, description.scale, tests))
             return start
 
-        runs = self._once(("seeds", arm.start), lambda: seeds_in(arm.start))
+        runs = self._seeds_of_start(arm)
         if not runs:
             return opened(None)
         first = min(runs)
@@ -328,7 +331,7 @@ class Planner:
 
     def _check_starts_have(self, study: Study) -> None:
         for arm in study.arms.values():
-            present = seeds_in(arm.start) if arm.fine_tunes else {}
+            present = self._seeds_of_start(arm) if arm.fine_tunes else {}
             missing = [seed for seed in study.seeds if seed not in present]
             if present and missing:
                 raise SettingsError(

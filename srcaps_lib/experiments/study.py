@@ -8,7 +8,6 @@ import torch
 
 from srcaps_lib import runs
 from srcaps_lib.base.files import digest, numbered
-from srcaps_lib.base.hardware import find_device
 from srcaps_lib.config import Settings
 from srcaps_lib.data.cache import ImageSet
 from srcaps_lib.experiments.caveats import caveats
@@ -22,7 +21,6 @@ from srcaps_lib.experiments.tuning import Tuning, next_trials, tunings_of
 from srcaps_lib.models import model_options
 from srcaps_lib.models.layers import Bicubic
 from srcaps_lib.runs.finding import bicubic_folder, first_config, why_not_reused
-from srcaps_lib.runs.scores import Metrics
 from srcaps_lib.training.completion import Outcome
 from srcaps_lib.training.job import Job
 from srcaps_lib.training.starts import as_it_started
@@ -123,11 +121,12 @@ def jobs_of(study: Study, planner: Planner, tunings: Tunings | None = None) -> d
     }
 
 
-def _bicubic(settings: Settings, tests: tuple[ImageSet, ...], metrics: Metrics) -> Draw:
+def _bicubic(settings: Settings, tests: tuple[ImageSet, ...], planner: Planner) -> Draw:
     folder = bicubic_folder(settings.outputs)
     with runs.locked(folder):
-        device = "cpu" if settings.ray_address else find_device(settings.device)
-        scores = stored_scores(folder, partial(Bicubic, settings.scale), tests, metrics, device)
+        scores = stored_scores(
+            folder, partial(Bicubic, settings.scale), tests, planner.metrics, planner.device or "cpu"
+        )
     return Draw(BICUBIC, None, scores, network=Bicubic(settings.scale))
 
 
@@ -192,7 +191,7 @@ def _results(study: Study, tunings: Tunings, planner: Planner, finished: Finishe
     jobs = {arm: planner.job(tunings[arm].chosen if arm in tunings else own, 0) for arm, own in study.arms.items()}
     first = next(iter(jobs.values()))
     tests = first.data.tests
-    draws = [_bicubic(settings, tests, planner.metrics)]
+    draws = [_bicubic(settings, tests, planner)]
     starts = _names_of_starts(jobs)
     for name in dict.fromkeys(starts.values()):
         arm = next(arm for arm in starts if starts[arm] == name)
