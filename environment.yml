@@ -24,19 +24,16 @@ dependencies:
   - safetensors>=0.4
   - scikit-image>=0.25,<0.27
   - scipy>=1.13
-  - seaborn>=0.13
   - tifffile>=2024.8
   - tqdm>=4.66
   - traitlets>=5.14
   # PyTorch's own wheels bring their CUDA libraries, so it, what is built on it, and the newest releases come from PyPI.
   - pip:
       - filelock>=4.7
-      - flip-evaluator>=1.7; sys_platform != 'linux' or platform_machine != 'aarch64'
       - imagecodecs>=2024.9
       - kornia>=0.10
       - lightning-fabric>=2.5
       - opencv-python-headless>=4.13
-      - piq>=0.8
       - torch>=2.10
       - torchvision>=0.25
       - --editable .

@@ -1,4 +1,4 @@
-"""Prints the hardware, then each chosen benchmark's figures beside their targets."""
+"""Prints the hardware, then each chosen benchmark's figures."""
 
 import argparse
 import os
@@ -9,19 +9,20 @@ from pathlib import Path
 
 import torch
 
+from benchmarks.features import FEATURES, measure_feature
 from srcaps_lib.base import workbook
 from srcaps_lib.base.hardware import best_precision, describe, find_device
 from srcaps_lib.cli import lay_out
 
 # Each is imported only when it is chosen, so that a machine needs only its packages.
 BENCHMARKS = {
+    "quick-step": "steps:quick_step",
+    "cores": "steps:two_cores",
     "srcaps": "steps:srcaps",
     "peers": "steps:peers",
     "overheads": "steps:overheads",
     "batches": "batches:batches",
     "gpu": "gpu:check",
-    "smoke": "studies:smoke",
-    "workers": "studies:workers",
     "forecast": "studies:forecast",
     "onnx": "images:beside_onnxruntime",
     "photo": "images:large_photo",
@@ -34,15 +35,16 @@ BENCHMARKS = {
     "standard": "rates:standard",
     "shipped": "quality:shipped",
 }
+NAMES = [*FEATURES, *BENCHMARKS]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
-    parser.add_argument("names", nargs="*", help=", ".join(BENCHMARKS))
-    names = parser.parse_args().names or list(BENCHMARKS)
-    if unknown := set(names) - set(BENCHMARKS):
+    parser.add_argument("names", nargs="*", help=", ".join(NAMES))
+    names = parser.parse_args().names or NAMES
+    if unknown := set(names) - set(NAMES):
         parser.error(f"unknown: {', '.join(unknown)}")
-    if data := os.environ.get("SRCAPS_DATA"):
-        os.environ["SRCAPS_DATA"] = str(Path(data).resolve())
+    for variable in {"SRCAPS_DATA", "SRCAPS_BASELINE"} & set(os.environ):
+        os.environ[variable] = str(Path(os.environ[variable]).resolve())
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     processor = next(
         (line.split(":")[1].strip() for line in lines if line.startswith("model name")), platform.machine()
@@ -54,5 +56,8 @@ if __name__ == "__main__":
             lay_out(Path(folder))
             os.chdir(folder)
             print(f"\n{name}", flush=True)
-            pkgutil.resolve_name(f"benchmarks.{BENCHMARKS[name]}")()
+            if name in FEATURES:
+                measure_feature(name)
+            else:
+                pkgutil.resolve_name(f"benchmarks.{BENCHMARKS[name]}")()
             os.chdir(workbook.TEMPLATE)

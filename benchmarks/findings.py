@@ -3,8 +3,8 @@
 import sys
 from typing import Any
 
+import matplotlib
 import pandas as pd
-import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -12,6 +12,7 @@ from srcaps_lib import ablate
 from srcaps_lib.base import files, workbook
 from srcaps_lib.config.reading import read_params
 from srcaps_lib.config.reference import PAPER_MODELS
+from srcaps_lib.report.figures import COLOURS, STYLE
 from srcaps_lib.report.report import full_summary
 
 MARGIN, DIFFERENCE = 0.05, "PSNR on Set14, less the control's (dB)"
@@ -42,7 +43,7 @@ def measured(study: str, parameters: dict[str, Any]) -> pd.DataFrame:
 
 
 def _canvas(width: float, height: float) -> tuple[Figure, Axes]:
-    with sns.axes_style("whitegrid", {"grid.color": "#e8ebf0"}):
+    with matplotlib.rc_context(STYLE):
         figure = Figure((width, height), dpi=130, layout="constrained")
         return figure, figure.subplots()
 
@@ -71,7 +72,7 @@ def effect_against_budget(effects: pd.DataFrame) -> Figure:
     axes.axhline(0, color="black", linewidth=1)
     budgets = pd.Index(sorted(effects.steps.unique()))
     arms = effects[effects.study == "longest"].sort_values("difference", ascending=False).arm
-    for index, (arm, colour) in enumerate(zip(arms, sns.color_palette("colorblind"), strict=False)):
+    for index, (arm, colour) in enumerate(zip(arms, COLOURS, strict=False)):
         rows = effects[effects.arm == arm].sort_values("steps")
         places = budgets.get_indexer(rows.steps) + 0.03 * (index - (len(arms) - 1) / 2)
         axes.errorbar(

@@ -36,9 +36,9 @@ def large_photo() -> None:
     write_image("small.jpg", _photo(949, 1265))
     write_image("large.jpg", _photo(3000, 4000))
     (small, _), (large, memory) = (isolated(_enlarge, Path(name)) for name in ("small.jpg", "large.jpg"))
-    show("12 megapixels at x4, file to file, shipped model", f"{large:.0f} s, {memory:.2f} GB", "4 GB")
-    show("against 1.2 megapixels", f"{small:.1f} s: {large / small:.1f}x", "12x")
-    show("12 megapixels through upscale(), as floats", f"{isolated(_upscale_memory, Path('large.jpg')):.2f} GB", "4 GB")
+    show("12 megapixels at x4, file to file, shipped model", f"{large:.0f} s, {memory:.2f} GB")
+    show("against 1.2 megapixels", f"{small:.1f} s: {large / small:.1f}x")
+    show("12 megapixels through upscale(), as floats", f"{isolated(_upscale_memory, Path('large.jpg')):.2f} GB")
 
 
 class _Onnx(torch.nn.Module):
@@ -75,14 +75,14 @@ def beside_onnxruntime() -> None:
     write_image("photo.jpg", _photo(1500, 2000))
     theirs = isolated(_network_seconds, "onnxruntime")
     show("640x480, onnxruntime", f"{theirs:.2f} s")
-    for precision, target in ("auto", "1.8x with bf16"), ("float32", "1x"):
+    for precision in ("auto", "float32"):
         ours = isolated(_network_seconds, precision)
-        show(f"640x480, upscale() in {precision}", f"{ours:.2f} s: {theirs / ours:.2f}x", target)
+        show(f"640x480, upscale() in {precision}", f"{ours:.2f} s: {theirs / ours:.2f}x")
     theirs, memory = isolated(_file_seconds, "onnxruntime")
     show("3 megapixels, file to file, onnxruntime", f"{theirs:.1f} s, {memory:.1f} GB")
-    for precision, target in ("auto", "1.5x with bf16"), ("float32", "1x"):
+    for precision in ("auto", "float32"):
         ours, memory = isolated(_file_seconds, precision)
-        show(f"3 megapixels, file to file, {precision}", f"{ours:.1f} s, {memory:.1f} GB: {theirs / ours:.2f}x", target)
+        show(f"3 megapixels, file to file, {precision}", f"{ours:.1f} s, {memory:.1f} GB: {theirs / ours:.2f}x")
 
 
 def _start(folder: str) -> tuple[float, float]:
@@ -112,9 +112,9 @@ def large_data_set() -> None:
         for index in range(count):  # Links, since decoding does not care that the files are equal.
             Path(f"set{count}/{index:04}.png").hardlink_to("one.png")
         first, memory = isolated(_start, f"set{count}")
-        show(f"{count} images of 2040x1356, first start", f"{first:.0f} s, {memory:.2f} GB private", "2 GB")
+        show(f"{count} images of 2040x1356, first start", f"{first:.0f} s, {memory:.2f} GB private")
     second, memory = isolated(_start, "set800")
-    show("second start", f"{second:.2f} s, {memory:.2f} GB private", "5 s")
+    show("second start", f"{second:.2f} s, {memory:.2f} GB private")
 
 
 def widget_latency() -> None:
@@ -122,6 +122,6 @@ def widget_latency() -> None:
     makers = widgets.zoom_panel, widgets.capsule_panel, widgets.region_panel, widgets.unsharp_panel, widgets.alpha_panel
     panels = [make(bench) for make in makers]
     for panel in panels:
-        show(f"redrawing: {panel.title}", f"{1000 * seconds(panel.refresh, repeats=9):.0f} ms", "200 ms")
+        show(f"redrawing: {panel.title}", f"{1000 * seconds(panel.refresh, repeats=9):.0f} ms")
     move = seconds(lambda: setattr(bench.across, "value", 0.9 - bench.across.value), repeats=9)
-    show("moving the window, which redraws all five", f"{1000 * move:.0f} ms", "200 ms")
+    show("moving the window, which redraws all five", f"{1000 * move:.0f} ms")

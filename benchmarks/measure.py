@@ -2,8 +2,6 @@
 
 import multiprocessing
 import re
-import subprocess
-import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -32,12 +30,5 @@ def isolated(function: Callable[..., Any], *arguments: Any) -> Any:
         return pool.submit(function, *arguments).result()
 
 
-def notebook_seconds(name: str, /, **parameters: object) -> float:
-    command = [Path(sys.executable).with_name("papermill"), f"notebooks/{name}.ipynb", "executed.ipynb"]
-    command += [word for key, value in parameters.items() for word in ("-p", key, str(value))]
-    return seconds(lambda: subprocess.run(command, check=True, capture_output=True), repeats=1, warm_up=0)
-
-
-def show(label: str, figure: str, target: str = "") -> None:
-    line = f"  {label:<58} {figure:<33}"
-    print(f"{line} target: {target}" if target else line, flush=True)
+def show(label: str, figure: str) -> None:
+    print(f"  {label:<58} {figure}", flush=True)

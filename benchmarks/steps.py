@@ -1,5 +1,7 @@
-"""The time of one training or inference step, at the paper's sizes."""
+"""The time of one training or inference step."""
 
+import statistics
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 
@@ -7,12 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from benchmarks.measure import gigabytes, isolated, seconds, show
-from srcaps_lib.base.hardware import best_precision, find_device, reusing_memory
-from srcaps_lib.config import Role, Settings, names_with
+from srcaps_lib.base.hardware import best_precision, find_device, reusing_memory, using_threads
+from srcaps_lib.config import Settings
 from srcaps_lib.data.patches import Patches
 from srcaps_lib.experiments.planning import load_data
 from srcaps_lib.losses import build_loss
-from srcaps_lib.models import build_model
+from srcaps_lib.models import build_model, model_options
 from srcaps_lib.models.cost import multiply_adds_per_pixel
 from srcaps_lib.models.plain import plain_srcaps
 from srcaps_lib.runs import Run
@@ -21,6 +23,7 @@ from srcaps_lib.training.stepper import Stepper, make_fabric
 from srcaps_lib.upscale import upscale
 
 BATCH, PATCH = 4, 128
+_QUICK = {name: getattr(Settings(), name) for name in ("size", "start", "optimizer", "batch_size", "patch_size")}
 
 
 def prepared(model: str, loss: str = "l1", **changes: object) -> tuple[Stepper, Patches]:
@@ -74,29 +77,67 @@ def _idle_memory() -> float:
     return gigabytes()
 
 
+def _rate_of_products() -> float:
+    """Multiply-adds a second, in a large bf16 matrix product."""
+    matrix = torch.randn(2048, 2048).bfloat16()
+    return len(matrix) ** 3 / seconds(lambda: matrix @ matrix, repeats=9)
+
+
 def _floor(iterations: int) -> float:
     """The step's convolution operations over the rate of a large bf16 matrix product."""
-    matrix = torch.randn(2048, 2048).bfloat16()
-    rate = len(matrix) ** 3 / seconds(lambda: matrix @ matrix, repeats=9)
     cost = multiply_adds_per_pixel(build_model("srcaps", routing_iterations=iterations))
-    return 3 * cost * BATCH * (PATCH // 4) ** 2 / rate  # The backward pass costs two forward ones.
+    return 3 * cost * BATCH * (PATCH // 4) ** 2 / _rate_of_products()  # The backward pass costs two forward ones.
 
 
 def srcaps() -> None:
-    targets = {(3, "float32"): "1.5x", (3, "bf16"): "8x with AMX", (1, "bf16"): "12x with AMX"}
     idle = isolated(_idle_memory)
     show("a process that has imported torch and its optimisers", f"{idle:.2f} GB")
-    for iterations in (3, 1):
+    for iterations, precisions in ((3, ("float32", "bf16")), (1, ("bf16",))):
         plain, plain_memory = isolated(_plain_step, iterations)
         show(f"{iterations} iterations, plain float32", f"{plain:.2f} s, {plain_memory:.2f} GB")
-        for precision in (precision for count, precision in targets if count == iterations):
+        for precision in precisions:
             tuned, memory = isolated(_tuned_step, "srcaps", {"precision": precision, "routing_iterations": iterations})
             figure = f"{tuned:.2f} s, {memory:.2f} GB: {plain / tuned:.1f}x"
-            show(f"{iterations} iterations, tuned {precision}", figure, targets[iterations, precision])
+            show(f"{iterations} iterations, tuned {precision}", figure)
             shares = f"{memory / plain_memory:.2f}, or {(memory - idle) / (plain_memory - idle):.2f} above that process"
-            show("  its share of the plain version's memory", shares, "1/3" if precision == "bf16" else "")
+            show("  its share of the plain version's memory", shares)
         floor = _floor(iterations)
-        show(f"{iterations} iterations, bf16 floor", f"{floor:.2f} s: tuned is {tuned / floor:.2f}x", "toward 1.5x")
+        show(f"{iterations} iterations, bf16 floor", f"{floor:.2f} s: tuned is {tuned / floor:.2f}x")
+
+
+def quick_step() -> None:
+    """On one core. The three take turns, since the speed of a shared machine drifts."""
+    with using_threads(1), reusing_memory():
+        ways = {
+            name: prepared("srcaps", **_QUICK, precision="bf16", compile=name == "compiled")
+            for name in ("uncompiled", "compiled")
+        }
+        pixels = _QUICK["batch_size"] * (_QUICK["patch_size"] // 4) ** 2
+        work = 3 * pixels * multiply_adds_per_pixel(build_model("srcaps", **model_options("srcaps", "small")))
+        times = defaultdict(list)
+        for _ in range(9):
+            times["floor"].append(work / _rate_of_products())
+            for name, (stepper, patches) in ways.items():
+                times[name].append(seconds(partial(_step, stepper, patches), repeats=20))
+    for name, readings in times.items():
+        ratio = statistics.median(own / floor for own, floor in zip(readings, times["floor"], strict=True))
+        show(f"a quick step, {name}", f"{1000 * statistics.median(readings):.1f} ms: {ratio:.2f}x the floor")
+
+
+def _step(stepper: Stepper, patches: Patches) -> None:
+    stepper.step(0, *patches.batch(0))
+
+
+def two_cores() -> None:
+    """What the hardware gives. Two cores that are threads of one give little more than it does alone."""
+    rates = defaultdict(list)
+    for threads in (1, 2) * 5:
+        with using_threads(threads):
+            rates[threads].append(_rate_of_products())
+    show(
+        "a matrix product on two cores, against one",
+        f"{statistics.median(rates[2]) / statistics.median(rates[1]):.2f}x",
+    )
 
 
 def _peer_times(name: str, image: Tensor) -> dict[tuple[str, str], float]:
@@ -124,14 +165,14 @@ def peers() -> None:
         # In turns, so that a slow minute of a shared machine does not fall on one side.
         rounds = [[isolated(times, name, image) for times in (_peer_times, _own_times)] for _ in range(2)]
         theirs, ours = ({key: min(first[key], last[key]) for key in first} for first, last in zip(*rounds, strict=True))
-        for task, target in (("training", "4x with AMX"), ("inference", "3x with AMX")):
+        for task in ("training", "inference"):
             mine, shipped = ours[task, "bf16"], theirs[task, "float32"]
-            show(f"{name} {task}, bf16 against torchsr as it ships", f"{mine:.3f} s: {shipped / mine:.1f}x", target)
+            show(f"{name} {task}, bf16 against torchsr as it ships", f"{mine:.3f} s: {shipped / mine:.1f}x")
             ratios = (
                 f"{precision} {theirs[task, precision] / ours[task, precision]:.2f}x"
                 for precision in ("float32", "bf16")
             )
-            show(f"{name} {task}, at equal precision", ", ".join(ratios), "1x")
+            show(f"{name} {task}, at equal precision", ", ".join(ratios))
 
 
 def overheads() -> None:
@@ -143,13 +184,12 @@ def overheads() -> None:
         sr = (hr + 0.02 * torch.randn_like(hr)).requires_grad_()
         for name in ("adaptive", "three_ssim"):
             cost = seconds(lambda loss=build_loss(name, PATCH): loss(sr, hr).backward(), repeats=9)  # noqa: B008
-            show(f"{name} loss, share of a paper-size step", f"{cost / step:.1%}", "10%")
+            show(f"{name} loss, share of a paper-size step", f"{cost / step:.1%}")
         # The smaller the network, the more loading and logging weigh, so this is the hard case.
-        quick = Settings(precision=precision, compile=False)
-        budget = {name: getattr(quick, name) for name in (*names_with(Role.IN_RECIPE), "size", "compile")}
-        stepper, patches = prepared("srcaps", **budget)
+        quick = Settings()
+        stepper, patches = prepared("srcaps", **_QUICK, precision=precision)
         step = seconds(lambda: stepper.step(0, *patches.batch(0)), repeats=19)
         run, rows = Run(quick.outputs), [{"step": 0, "loss": 0.0}] * 50
         saving = seconds(lambda: (run.save_checkpoint(stepper.state_dict()), run.save_history(rows), run.log("step")))
         extra = seconds(lambda: patches.batch(0), repeats=19) + saving * (quick.validations + 1) / quick.steps
-        show("loading, logging and checkpoints, share of a quick step", f"{extra / step:.1%}", "5%")
+        show("loading, logging and checkpoints, share of a quick step", f"{extra / step:.1%}")

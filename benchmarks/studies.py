@@ -1,29 +1,9 @@
-"""What a study costs beyond its training, and what it gains from workers."""
+"""How well a dry run foresees a study."""
 
 import time
-from pathlib import Path
 
-from benchmarks.measure import gigabytes, isolated, notebook_seconds, show
-from srcaps_lib import ablate, train
-from srcaps_lib.runs.finding import all_runs
-
-
-def smoke() -> None:
-    total = notebook_seconds("ablation", preset="smoke", loss="sobel_l1")
-    training = sum(run.training_seconds for run in all_runs(Path("outputs")))
-    show("a smoke ablation's fixed costs", f"{total - training:.1f} s", "20 s")
-
-
-def _study_seconds(workers: int | None) -> float:
-    began = time.perf_counter()
-    ablate(loss="sobel_l1", workers=workers, output_dir=f"on-{workers}").raise_for_failures()
-    return time.perf_counter() - began
-
-
-def workers() -> None:
-    alone, together = (isolated(_study_seconds, count) for count in (1, None))
-    figure = f"{together:.0f} s against {alone:.0f} s: {alone / together:.2f}x"
-    show("the headline study on all cores, against one run at a time", figure, "1.4x on 2 cores")
+from benchmarks.measure import gigabytes, isolated, show
+from srcaps_lib import train
 
 
 def _foreseen_and_used(parameters: dict[str, object]) -> tuple[float, float, float, float]:

@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from srcaps_lib.base.importing import large_import
+
 if TYPE_CHECKING:
     from srcaps_lib.api import ablate, analyse, baselines, enlarge, evaluate, list_runs, search, train
 
@@ -14,4 +16,5 @@ def __getattr__(name: str) -> Any:
     """On first use, so that a worker, or a program that only upscales, does not import the reports."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module("srcaps_lib.api"), name)
+    with large_import():
+        return getattr(import_module("srcaps_lib.api"), name)

@@ -10,16 +10,19 @@ import textwrap
 from pathlib import Path
 
 import srcaps_lib
-from srcaps_lib.base import workbook
-from srcaps_lib.base.errors import WorkbookError
-from srcaps_lib.base.files import storage_errors
-from srcaps_lib.base.workbook import TEMPLATE
-from srcaps_lib.config.reading import items
-from srcaps_lib.config.reference import settings_of
-from srcaps_lib.config.roles import NOTEBOOKS
-from srcaps_lib.data.download import COLLECTIONS, download
-from srcaps_lib.experiments.inventory import chosen_runs
-from srcaps_lib.runs.checkpoints import can_spare_checkpoint, free_checkpoint
+from srcaps_lib.base.importing import large_import
+
+with large_import(is_start_of_process=True):
+    from srcaps_lib.base import workbook
+    from srcaps_lib.base.errors import WorkbookError
+    from srcaps_lib.base.files import storage_errors
+    from srcaps_lib.base.workbook import TEMPLATE
+    from srcaps_lib.config.reading import items
+    from srcaps_lib.config.reference import settings_of
+    from srcaps_lib.config.roles import NOTEBOOKS
+    from srcaps_lib.data.download import COLLECTIONS, download
+    from srcaps_lib.experiments.inventory import chosen_runs, table_of_runs
+    from srcaps_lib.runs.checkpoints import can_spare_checkpoint, free_checkpoint
 
 _LAID_OUT = "notebooks/*.ipynb", "params/**/*.yaml", "outputs/README.md", "docs/*.md", "docs/findings/*"
 
@@ -50,7 +53,7 @@ def _folder_and_filters(words: list[str]) -> tuple[str | None, list[str]]:
 def _listed_runs(words: list[str]) -> str:
     """Under each budget its recipes, and under each recipe its seeds. No line is wider than the terminal."""
     output_dir, filters = _folder_and_filters(words)
-    table = srcaps_lib.list_runs(output_dir, filters)
+    table = table_of_runs(chosen_runs(output_dir, filters))
     if table.empty:
         return "No run matches." if filters else "There are no runs yet."
     table = table.assign(recipe=[os.path.relpath(Path(folder).parent) for folder in table.folder])

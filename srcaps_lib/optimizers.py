@@ -117,7 +117,8 @@ class KernelMuon(optim.Optimizer):
                 updates *= overflowed == 0
             for (kernel, _), update in zip(pairs, updates, strict=True):
                 update = update.unflatten(1, (*kernel.shape[2:], -1)).permute(0, 3, 1, 2)
-                kernel.mul_(1 - decay)
+                if options["weight_decay"]:
+                    kernel.mul_(1 - decay)
                 kernel.sub_(update, alpha=rate * _RATE_FACTORS[self.adjustment](*shape))
 
     def _orthogonalised(self, matrices: Tensor) -> Tensor:

@@ -1,18 +1,12 @@
-"""What Windows and Linux on Arm do differently, played here."""
+"""What Windows does differently, played here."""
 
 import os
-import runpy
-import sys
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from srcaps_lib import train
 from srcaps_lib.base import files
-from srcaps_lib.base.errors import SettingsError, WriteError
-from srcaps_lib.metrics import METRICS, classic, metric_registry
-from srcaps_lib.report.views import pictures
+from srcaps_lib.base.errors import WriteError
 from tests.data.sets import load
 from tests.helpers import picture, save
 
@@ -50,16 +44,3 @@ def test_a_cache_is_refreshed_while_its_old_file_is_mapped(monkeypatch):
         assert len(load("set")) == 2
     save("set/c.png", picture(seed=2))
     assert [load("set").pixel_file] == list(before.pixel_file.parent.glob("*.pixels"))
-
-
-def test_everything_but_flip_works_without_its_package(brief, monkeypatch):
-    monkeypatch.setitem(sys.modules, "flip_evaluator", None)
-    has_flip = runpy.run_path(classic.__file__)["HAS_FLIP"]
-    for module in (classic, pictures):
-        monkeypatch.setattr(module, "HAS_FLIP", has_flip)
-    as_imported = runpy.run_path(metric_registry.__file__)["METRICS"]["flip"]
-    monkeypatch.setitem(METRICS, "flip", replace(METRICS["flip"], by_default=as_imported.by_default))
-    report = train(**brief | {"protocols": "rgb"}, steps=1)
-    assert set(report.scores.metric) == {"psnr", "ssim", "ms_ssim"} and report.show("flip_maps") is None
-    with pytest.raises(SettingsError, match="pip install flip-evaluator"):
-        train(**brief | {"protocols": "rgb"}, metrics="psnr,flip")

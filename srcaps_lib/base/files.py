@@ -1,5 +1,6 @@
 """Writes that either finish or leave the old file, and text that stays text."""
 
+import csv
 import errno
 import hashlib
 import io
@@ -14,6 +15,7 @@ from pathlib import Path
 from typing import IO, Any
 from uuid import uuid4
 
+import numpy as np
 import pandas as pd
 from filelock import FileLock, Timeout
 
@@ -126,13 +128,16 @@ def read_csv(path: Path, text_columns: list[str]) -> pd.DataFrame:
     try:
         if not (content := path.read_bytes()).endswith(b"\n"):
             raise ValueError("its last line is cut short")
-        table = pd.read_csv(io.BytesIO(content), dtype=str, na_filter=False)
-        for name, cells in table.items():
-            table[name] = (
-                cells.str.removeprefix("'") if name in text_columns else [float(cell or "nan") for cell in cells]
-            )
-        return table
-    except (OSError, ValueError) as error:
+        # An analysis reads thousands of small tables, and pandas's own reader takes several times as long for each.
+        rows = csv.reader(io.StringIO(content.decode("utf-8-sig"), newline=""))
+        columns: dict[str, Any] = {}
+        for name, *cells in zip(*filter(None, rows), strict=True):
+            if name in text_columns:
+                columns[name] = pd.Series([cell.removeprefix("'") for cell in cells], dtype=str)
+            else:
+                columns[name] = np.array([float(cell or "nan") for cell in cells])
+        return pd.DataFrame(columns)
+    except (OSError, ValueError, csv.Error) as error:
         raise StorageError(f"{path} is missing or damaged: {error}") from error
 
 

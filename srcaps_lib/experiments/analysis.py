@@ -132,13 +132,14 @@ def _score_again(run: Run, cached: dict[str, ImageSet], metrics: Metrics) -> Non
 
 
 def _has_primary(scores: pd.DataFrame, request: Request) -> bool:
-    protocol, metric = request.settings.primary
-    return bool(((scores.protocol == protocol) & (scores.metric == metric)).any())
+    return request.settings.primary in zip(scores.protocol.tolist(), scores.metric.tolist(), strict=True)
 
 
 def _whole(scores: pd.DataFrame, images: int) -> pd.DataFrame:
     """Without the metrics that lack an image, as in a file that was cut at the end of a line."""
-    return scores[scores.groupby(["protocol", "metric"]).image.transform("nunique") == images]
+    measures = list(zip(scores.protocol.tolist(), scores.metric.tolist(), strict=True))
+    counts = Counter(measure for measure, _ in set(zip(measures, scores.image.tolist(), strict=True)))
+    return scores.loc[[counts[measure] == images for measure in measures]]
 
 
 def _budget_in_words(configs: list[RunConfig]) -> str:

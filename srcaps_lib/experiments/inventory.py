@@ -74,6 +74,8 @@ def oldest_first(outputs: Path) -> list[Run]:
 
 def is_chosen(run: Run, terms: tuple[str, ...]) -> bool:
     """Terms like steps=600 must hold for each setting that they name. Others are patterns for folders' names."""
+    if not terms:
+        return True
     recipe = run.config.recipe
     choices = (
         choices_of(recipe, run.config.train_data)
@@ -109,6 +111,15 @@ def chosen_runs(output_dir: str | None, terms: Any) -> list[Run]:
     return chosen
 
 
+def _psnr_on_first_set(scores: pd.DataFrame) -> dict[str, Any]:
+    columns = {name: column.to_numpy() for name, column in scores.items()}
+    (rows,) = ((columns["metric"] == "psnr") & (columns["protocol"] == "y")).nonzero()
+    if not len(rows):
+        return {}
+    rows = rows[columns["fingerprint"][rows] == columns["fingerprint"][rows[0]]]
+    return {"psnr": columns["value"][rows].mean(), "test_data": columns["dataset"][rows[0]]}
+
+
 def table_of_runs(runs: list[Run]) -> pd.DataFrame:
     rows: dict[Run, dict[str, Any]] = {}
     configs: dict[Run, RunConfig] = {}
@@ -120,10 +131,9 @@ def table_of_runs(runs: list[Run]) -> pd.DataFrame:
             row |= {"budget": f"{budget}, {budget.optimizer} at {budget.learning_rate:g}", "seed": config.seed}
             row["state"] = "finished trial" if config.seed == TRIAL_SEED and run.is_done else run.state
             run.check_records()
-            scores = read_scores(run.folder).query("metric == 'psnr' and protocol == 'y'")
-            if run.is_done and len(scores):
-                scores = scores[scores.fingerprint == scores.fingerprint.iloc[0]]
-                row |= {"psnr": scores.value.mean(), "test_data": scores.dataset.iloc[0]}
+            scores = read_scores(run.folder)
+            if run.is_done:
+                row |= _psnr_on_first_set(scores)
         except StorageError as error:
             row["state"] = f"damaged: {str(error).replace(f'{run.folder}/', '')}"
     in_budget = *names_with(Role.GROUPS_RUNS), "optimizer", "learning_rate"

@@ -1,6 +1,7 @@
 """From arms to jobs. Whatever would fail later is refused here, before any training."""
 
 import inspect
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -75,6 +76,7 @@ class Planner:
         self.is_on_gpu = self.device is not None and self.device.type == "cuda"
         self.notes: list[str] = []
         self._made: dict[Hashable, Any] = {}
+        self._steps_per_worker: dict[str, float] = defaultdict(float)  # By network.
         self._check_hardware()
         arms = [arm for study in studies for arm in study.arms.values()]
         self.own_code = OwnCode()
@@ -102,6 +104,9 @@ class Planner:
         jobs = [self.job(arm, 0) for arm in arms]
         memory, step_size = max(map(self.memory, jobs)), max(map(multiply_adds_per_step, jobs))
         self.capacity = Capacity.for_study(self.settings, len(arms) * runs_per_arm, memory, step_size)
+        for job in jobs:
+            steps = job.recipe.budget.steps * runs_per_arm
+            self._steps_per_worker[_network_of(job.recipe)] += steps / self.capacity.workers
 
     def job(self, arm: Settings, seed: int, outputs: Path | None = None) -> Job:
         recipe = self._recipe(arm, self.auto_precision, self.training_version)
@@ -120,6 +125,7 @@ class Planner:
             code=self.own_code.pieces(recipe),
             restless=self._once(("restless", *recipe.own_code), lambda: self.own_code.changed_by_running(recipe)),
             is_trial=self.is_trial,
+            steps_per_worker=self._steps_per_worker[_network_of(recipe)],
         )
 
     def memory(self, job: Job) -> float:

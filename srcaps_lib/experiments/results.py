@@ -1,10 +1,13 @@
 """What a study found under one condition: every score, and the paired estimates that follow from them."""
 
 import math
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from typing import Any
 
+import numpy as np
 import pandas as pd
 from torch import nn
 
@@ -85,6 +88,7 @@ class Results:
     meter: CostMeter = field(default_factory=CostMeter)
     notes: list[str] = field(default_factory=list)
     metrics: dict[str, Metric] = field(init=False)  # As they were registered at the time.
+    _differences: dict[tuple[str, str, Measure], pd.Series] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
         self.metrics = {name: replace(metric, label=metric.label or name) for name, metric in METRICS.items()}
@@ -96,8 +100,8 @@ class Results:
 
     @cached_property
     def scores(self) -> pd.DataFrame:
-        tables = [draw.scores.assign(arm=draw.arm, seed=draw.seed)[SCORE_COLUMNS] for draw in self.draws]
-        return pd.concat(tables, ignore_index=True).astype({"seed": "Int64", "value": float}).infer_objects()
+        table = _stacked([(draw.arm, draw.seed, draw.scores) for draw in self.draws])[SCORE_COLUMNS]
+        return table.astype({"seed": "Int64", "value": float}).infer_objects()
 
     @cached_property
     def runs(self) -> dict[str, list[Run]]:
@@ -155,11 +159,17 @@ class Results:
         return {key: table.droplevel(["arm", *MEASURE])[sorted(seeds[key[0]])] for key, table in groups}
 
     def image_scores(self, arm: str, measure: Measure | None = None) -> pd.DataFrame:
-        return self._by_seed.get((arm, *(measure or self.primary)), pd.DataFrame())
+        key = arm, *(measure or self.primary)
+        return self._by_seed[key] if key in self._by_seed else pd.DataFrame()
 
     def differences(self, arm: str, measure: Measure | None = None) -> pd.Series:
         """Per seed that both have, the mean over images of the arm's score less its control's."""
-        control = self.controls[arm]
+        key = arm, self.controls[arm], measure or self.primary
+        if key not in self._differences:
+            self._differences[key] = self._subtract(*key)
+        return self._differences[key]
+
+    def _subtract(self, arm: str, control: str, measure: Measure) -> pd.Series:
         ours, theirs = self.image_scores(arm, measure), self.image_scores(control, measure)
         if control == BICUBIC and len(theirs.columns):  # Bicubic is the same for every seed.
             return ours.sub(theirs[_NO_SEED], axis=0).mean()
@@ -170,10 +180,13 @@ class Results:
             return pd.Series([(ours.mean(axis=1) - theirs.mean(axis=1)).mean()])
         return (ours - theirs)[ours.columns.intersection(theirs.columns)].mean()
 
+    @cached_property
+    def _origins(self) -> dict[str, str | None]:
+        return {draw.arm: draw.origin for draw in self.draws if draw.seed is not None and not draw.failure}
+
     def has_other_origin(self, arm: str) -> bool:
         """Than its control. Seeds that share a trained start repeat its luck, and cannot measure it."""
-        origins = {draw.arm: draw.origin for draw in self.draws if draw.seed is not None and not draw.failure}
-        control = self.controls[arm]
+        origins, control = self._origins, self.controls[arm]
         if control == self.starts.get(arm) or not {arm, control} <= origins.keys():
             return False
         return origins[arm] != origins[control]
@@ -214,9 +227,13 @@ class Results:
             shortfalls[arm] = Shortfall(reference, gap, cause)
         return shortfalls
 
+    @cached_property
+    def _means_by_seed(self) -> dict[str, dict[Any, float]]:
+        return {arm: self.image_scores(arm).mean().to_dict() for arm in self.arms}
+
     def _mean(self, arm: str, seed: int | None) -> float:
         """Of the primary measure. An arm without seeds has one score for all."""
-        means = self.image_scores(arm).mean()
+        means = self._means_by_seed.get(arm, {})
         return float(means.get(seed, means.get(_NO_SEED, math.nan)))
 
     def obstacle(self, arm: str) -> str | None:
@@ -313,13 +330,8 @@ class Results:
 
     @cached_property
     def history(self) -> pd.DataFrame:
-        tables = [
-            run.history.assign(arm=arm, seed=run.config.seed)
-            for arm, runs in self.runs.items()
-            for run in runs
-            if run.is_over
-        ]
-        return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
+        tables = [(arm, run.config.seed, run.history) for arm, runs in self.runs.items() for run in runs if run.is_over]
+        return _stacked(tables) if tables else pd.DataFrame()
 
     @property
     def missing_scores(self) -> list[str]:
@@ -329,6 +341,13 @@ class Results:
             f"({some(list(images), 3)}): {missing_reason(metric)}. Means leave them out."
             for (dataset, metric), images in missing.items()
         ]
+
+
+def _stacked(tables: Sequence[tuple[str, int | None, pd.DataFrame]]) -> pd.DataFrame:
+    """One table, with each part's arm and seed beside its rows."""
+    arms, seeds, parts = zip(*tables, strict=True)
+    lengths = [len(part) for part in parts]
+    return pd.concat(parts, ignore_index=True).assign(arm=np.repeat(arms, lengths), seed=np.repeat(seeds, lengths))
 
 
 def in_order(conditions: list[Results]) -> list[Results]:

@@ -12,7 +12,6 @@ import numpy as np
 import tifffile
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageCms, TiffImagePlugin, UnidentifiedImageError
-from scipy import ndimage
 
 from srcaps_lib.base.errors import DataError
 from srcaps_lib.images import avif
@@ -71,6 +70,8 @@ class Photo:
         hidden = alpha <= cv2.dilate(alpha, np.ones((3, 3))) // _FAINT
         if hidden.all() or not hidden.any():
             return self
+        from scipy import ndimage  # Few pictures need it, and every process would wait for it.
+
         rows, columns = ndimage.distance_transform_edt(hidden, return_distances=False, return_indices=True)
         return replace(self, pixels=np.dstack([self.pixels[rows, columns, :-1], alpha]))
 

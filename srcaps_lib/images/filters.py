@@ -1,13 +1,14 @@
 """Edge maps, regions, sharpening and coordinates. Images are (N, C, H, W) in [0, 1]."""
 
-import kornia
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 EDGE_THRESHOLD = 0.12
 SMOOTH_THRESHOLD = 0.06
 REGIONS = ("edge", "texture", "smooth")
 
+_Y, _X = 2, 3  # Axes.
 _EPSILON = 1e-6  # Keeps the gradient of a magnitude finite on flat patches.
 
 
@@ -17,27 +18,34 @@ def luminance(image: Tensor) -> Tensor:
     return (16 + 65.481 * red + 128.553 * green + 24.966 * blue) / 255
 
 
-def _offsets(image: Tensor, reach: int = 1) -> tuple[Tensor, Tensor]:
-    """x and y of a kernel's taps, as a row and a column.
-
-    Kernels are computed from these on the image's device. Kornia's own are sent there at each call, which waits.
-    """
-    offsets = torch.arange(-reach, reach + 1, dtype=image.dtype, device=image.device)
-    return offsets[None], offsets[:, None]
+def _padded(image: Tensor) -> Tensor:
+    """With its border repeated. By hand, since torch 2.11 cannot compile the backward pass of replicate padding."""
+    image = image.contiguous()  # With channels last, the work would go three values at a time.
+    image = torch.cat([image[..., :1], image, image[..., -1:]], dim=3)
+    return torch.cat([image[:, :, :1], image, image[:, :, -1:]], dim=2)
 
 
-def _filtered(image: Tensor, kernel: Tensor) -> Tensor:
-    """Each kernel's absolute taps sum to 8, as Sobel's do."""
-    # The borders are repeated by hand, since torch 2.11 cannot compile the backward pass of replicate padding here.
-    padded = torch.cat([image[..., :1], image, image[..., -1:]], dim=3)
-    padded = torch.cat([padded[:, :, :1], padded, padded[:, :, -1:]], dim=2)
-    return kornia.filters.filter2d(padded, kernel[None], padding="valid")
+# With so few taps, shifted copies are several times as fast as a convolution. Each step takes off the padding.
 
 
-def gradients(image: Tensor) -> tuple[Tensor, Tensor]:
-    """Sobel's d/dx and d/dy per channel, not divided by 8."""
-    x, y = _offsets(image)
-    return _filtered(image, x * (2 - y.abs())), _filtered(image, y * (2 - x.abs()))
+def _difference(image: Tensor, axis: int) -> Tensor:
+    """The taps -1, 0, 1."""
+    length = image.shape[axis] - 2
+    return image.narrow(axis, 2, length) - image.narrow(axis, 0, length)
+
+
+def _sum(image: Tensor, axis: int, middle: int) -> Tensor:
+    """The taps 1, `middle`, 1."""
+    length = image.shape[axis] - 2
+    return (image.narrow(axis, 0, length) + image.narrow(axis, 2, length)).add(
+        image.narrow(axis, 1, length), alpha=middle
+    )
+
+
+def gradients(image: Tensor, middle: int = 2) -> tuple[Tensor, Tensor]:
+    """Sobel's d/dx and d/dy per channel, not divided by 8. With a `middle` tap of 1 they are Prewitt's."""
+    padded = _padded(image)
+    return _sum(_difference(padded, _X), _Y, middle), _sum(_difference(padded, _Y), _X, middle)
 
 
 def _magnitude(*responses: Tensor) -> Tensor:
@@ -49,22 +57,22 @@ def sobel_edges(image: Tensor) -> Tensor:
 
 
 def diagonal_edges(image: Tensor) -> Tensor:
-    """The magnitude of Sobel turned by 45 degrees both ways."""
-    x, y = _offsets(image)
-    return _magnitude(_filtered(image, x - y), _filtered(image, x + y))
+    """The magnitude of Sobel turned by 45 degrees both ways. Those kernels are the difference and sum of Prewitt's."""
+    along_x, along_y = gradients(image, middle=1)
+    return _magnitude(along_x - along_y, along_x + along_y)
 
 
 def corner_edges(image: Tensor) -> Tensor:
-    """The magnitude of d2/dxdy."""
-    x, y = _offsets(image)
-    return _magnitude(_filtered(image, 2 * x * y))
+    """The magnitude of d2/dxdy. It is doubled, so that its absolute taps sum to 8, as Sobel's do."""
+    return _magnitude(2 * _difference(_difference(_padded(image), _X), _Y))
 
 
 def unsharp(image: Tensor, sigma: float = 1.0) -> Tensor:
     """A 5x5 unsharp mask, clamped to [0, 1]."""
-    x, _ = _offsets(image, reach=2)
-    taps = torch.exp(-(x**2) / (2 * sigma**2))
-    blurred = kornia.filters.filter2d_separable(image, taps, taps, normalized=True)
+    offsets = torch.arange(-2, 3, dtype=image.dtype, device=image.device)
+    taps, channels = torch.exp(-(offsets**2) / (2 * sigma**2)), image.shape[1]
+    kernel = (taps.outer(taps) / taps.sum() ** 2).expand(channels, 1, -1, -1)
+    blurred = functional.conv2d(functional.pad(image, [2] * 4, mode="reflect"), kernel, groups=channels)
     return (2 * image - blurred).clamp(0, 1)
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from srcaps_lib.images.ssim import WINDOW, ssim_maps
+from srcaps_lib.images.ssim import WINDOW, ssim_map
 
 PSNR_WEIGHTS = (0.7, 0.15, 0.15)
 _LEAST_ERROR = 1e-10  # Caps a region at 100 dB, so that one exact region does not make the whole infinite.
@@ -24,6 +24,6 @@ def three_psnr(first: Tensor, second: Tensor, masks: Tensor) -> Tensor:
 
 def three_ssim(first: Tensor, second: Tensor, masks: Tensor) -> Tensor:
     """SSIM with region weights 1, 0, 0: its mean over edges, or over all of an image without edges. (N,)."""
-    similarity, margin = ssim_maps(first, second)[0], WINDOW // 2
+    similarity, margin = ssim_map(first, second), WINDOW // 2
     on_edges, present = _region_means(similarity, masks[:, :1, margin:-margin, margin:-margin])
     return torch.where(present[:, 0], on_edges[:, 0], similarity.mean((1, 2, 3)))

@@ -1,4 +1,7 @@
-"""SSIM as a map (Wang et al. 2004). Regions need the map, and losses need unclamped input; piq offers neither."""
+"""SSIM as a map (Wang et al. 2004). Regions need the map, and losses need unclamped input. Libraries offer neither."""
+
+import math
+from collections.abc import Callable
 
 import cv2
 import numpy as np
@@ -6,9 +9,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from srcaps_lib.images.strips import by_strips
+
 WINDOW = 11
 _SIGMA = 1.5
 _LUMINANCE_CONSTANT, _CONTRAST_CONSTANT = 0.01**2, 0.03**2
+_SCALE_WEIGHTS = (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)  # Wang, Simoncelli and Bovik 2003.
 
 
 def _local_means(maps: Tensor) -> Tensor:
@@ -38,3 +44,26 @@ def ssim_maps(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
 
     contrast = similarity(spread_total, spread_difference, _CONTRAST_CONSTANT)
     return similarity((mean_total + 1) ** 2, mean_difference**2, _LUMINANCE_CONSTANT) * contrast, contrast
+
+
+def ssim_map(first: Tensor, second: Tensor, contrast_only: bool = False) -> Tensor:
+    """One of those two, in little memory."""
+
+    def of_strip(first: Tensor, second: Tensor) -> Tensor:
+        similarity, contrast = ssim_maps(first, second)
+        return contrast if contrast_only else similarity
+
+    return by_strips(of_strip, first, second, reach=WINDOW // 2)
+
+
+def multi_scale_ssim(first: Tensor, second: Tensor, halved: Callable[[Tensor], Tensor], least: float = 0) -> Tensor:
+    """(N, C), on as many of the five scales as fit, with their weights renormalised. No factor is below `least`."""
+    scales = sum(math.ceil(min(first.shape[2:]) / 2**level) >= WINDOW for level in range(len(_SCALE_WEIGHTS)))
+    weights = _SCALE_WEIGHTS[:scales]
+    index = torch.ones((), device=first.device)
+    for level, weight in enumerate(weights):
+        if level:
+            first, second = halved(first), halved(second)
+        factor = ssim_map(first, second, contrast_only=level + 1 < scales).mean((2, 3))
+        index = index * factor.clamp(min=least) ** (weight / sum(weights))
+    return index

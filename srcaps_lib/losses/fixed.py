@@ -1,7 +1,6 @@
 """The losses that learn nothing. Each takes (N, 3, H, W) output and target; a dict holds terms to be added."""
 
 import copy
-import math
 from collections.abc import Callable
 
 import torch
@@ -10,9 +9,7 @@ from torch.nn import functional
 
 from srcaps_lib.images import filters, regions
 from srcaps_lib.images.perceptual import lpips_network
-from srcaps_lib.images.ssim import WINDOW, ssim_maps
-
-_SCALE_WEIGHTS = (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)  # Wang, Simoncelli and Bovik 2003.
+from srcaps_lib.images.ssim import multi_scale_ssim, ssim_map
 
 
 def l1(sr: Tensor, hr: Tensor) -> Tensor:
@@ -65,23 +62,16 @@ def unsharp_l1(sr: Tensor, hr: Tensor) -> Tensor:
 
 
 def ssim(sr: Tensor, hr: Tensor) -> Tensor:
-    return 1 - ssim_maps(sr, hr)[0].mean()
+    return 1 - ssim_map(sr, hr).mean()
 
 
 def ms_ssim(sr: Tensor, hr: Tensor) -> Tensor:
-    """On as many of the five scales as fit the patch, with their weights renormalised."""
-    scales = sum(math.ceil(min(sr.shape[2:]) / 2**level) >= WINDOW for level in range(len(_SCALE_WEIGHTS)))
-    weights = _SCALE_WEIGHTS[:scales]
-    index = torch.ones((), device=sr.device)
-    for level, weight in enumerate(weights):
-        if level:
-            # With channels last, pooling's backward pass may abort on Apple's GPUs.
-            sr, hr = (functional.avg_pool2d(image.contiguous(), 2, ceil_mode=True) for image in (sr, hr))
-        similarity, contrast = ssim_maps(sr, hr)
-        factor = (similarity if level + 1 == scales else contrast).mean((2, 3))
-        # A fractional power has no value below zero and no gradient at it.
-        index = index * factor.clamp(min=1e-4) ** (weight / sum(weights))
-    return 1 - index.mean()
+    def halved(image: Tensor) -> Tensor:
+        # With channels last, pooling's backward pass may abort on Apple's GPUs.
+        return functional.avg_pool2d(image.contiguous(), 2, ceil_mode=True)
+
+    # A fractional power has no value below zero and no gradient at it.
+    return 1 - multi_scale_ssim(sr, hr, halved, least=1e-4).mean()
 
 
 def three_psnr(sr: Tensor, hr: Tensor) -> Tensor:

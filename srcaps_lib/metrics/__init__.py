@@ -1,6 +1,5 @@
 """Metrics, and the protocols under which they score an image."""
 
-from srcaps_lib.metrics.classic import HAS_FLIP
 from srcaps_lib.metrics.metric_registry import (
     METRICS,
     ORIENTATION_METRICS,
@@ -13,7 +12,6 @@ from srcaps_lib.metrics.metric_registry import (
 from srcaps_lib.metrics.protocols import fits, flip_map, missing_reason, score
 
 __all__ = [
-    "HAS_FLIP",
     "METRICS",
     "ORIENTATION_METRICS",
     "PROTOCOLS",

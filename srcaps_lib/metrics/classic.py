@@ -1,25 +1,35 @@
 """The metrics that need no weights. Each takes an output and its reference, (1, C, H, W) in [0, 1]."""
 
 import math
-from importlib.util import find_spec
+from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from srcaps_lib.base.errors import SettingsError
 from srcaps_lib.images import regions
-from srcaps_lib.images.filters import gradients, region_masks
-from srcaps_lib.images.ssim import ssim_maps
+from srcaps_lib.images.filters import gradients, region_masks, regions_by_strength
+from srcaps_lib.images.ssim import multi_scale_ssim, ssim_map
+from srcaps_lib.images.strips import by_strips
+from srcaps_lib.metrics.flip import flip_errors
 
-HAS_FLIP = find_spec("flip_evaluator") is not None  # It has no wheel for Linux on Arm.
+
+def _decibels(squared_errors: Tensor) -> float:
+    return float(-10 * squared_errors.mean(dtype=torch.float64).log10())
 
 
 def psnr(sr: Tensor, hr: Tensor) -> float:
-    return float(-10 * (sr - hr).square().mean(dtype=torch.float64).log10())
+    return _decibels(by_strips(lambda sr, hr: (sr - hr).square().mean(1), sr, hr))
+
+
+def _mean_over_channels(measure: Callable[[Tensor, Tensor], Tensor], sr: Tensor, hr: Tensor) -> Tensor:
+    """One at a time, since a large picture's maps take much memory."""
+    return torch.stack([measure(*planes).mean() for planes in zip(sr.split(1, 1), hr.split(1, 1), strict=True)]).mean()
 
 
 def ssim(sr: Tensor, hr: Tensor) -> Tensor:
-    return ssim_maps(sr, hr)[0].mean()
+    return _mean_over_channels(ssim_map, sr, hr)
 
 
 def three_psnr(sr: Tensor, hr: Tensor) -> Tensor:
@@ -30,48 +40,49 @@ def three_ssim(sr: Tensor, hr: Tensor) -> Tensor:
     return regions.three_ssim(sr, hr, region_masks(hr, sr))
 
 
+def _halved_as_by_piq(image: Tensor) -> Tensor:
+    """The paper's figures come from that library, which repeats the first row and column if either side is odd."""
+    padding = max(image.shape[2] % 2, image.shape[3] % 2)
+    return functional.avg_pool2d(functional.pad(image, (padding, 0, padding, 0), mode="replicate"), 2)
+
+
 def ms_ssim(sr: Tensor, hr: Tensor) -> Tensor:
-    import piq  # It imports torchvision, which takes seconds.
-
-    return piq.multi_scale_ssim(sr, hr, data_range=1.0)
-
-
-def flip_errors(sr: Tensor, hr: Tensor) -> Tensor:
-    """Andersson et al. 2020, as (H, W)."""
-    if not HAS_FLIP:
-        raise SettingsError("FLIP needs a package that is not installed. Run: pip install flip-evaluator")
-    import flip_evaluator
-
-    test, reference = (image[0].permute(1, 2, 0).contiguous().numpy() for image in (sr, hr))
-    errors, _, _ = flip_evaluator.evaluate(reference, test, "LDR", applyMagma=False, computeMeanError=False)
-    return torch.tensor(errors).reshape(hr.shape[2:])
+    return _mean_over_channels(partial(multi_scale_ssim, halved=_halved_as_by_piq), sr, hr)
 
 
 def flip(sr: Tensor, hr: Tensor) -> Tensor:
     return flip_errors(sr, hr).mean()
 
 
-def _psnr_on_edges(sr: Tensor, hr: Tensor, *directions: str) -> float:
-    """Over the reference's edge pixels whose direction, to the nearest 45 degrees, is among `directions`."""
-    edges, slope = region_masks(hr)[:, :1] > 0, math.tan(math.pi / 8)
-    along_x, along_y = (gradient.abs() for gradient in gradients(hr))
-    masks = {"horizontal": along_x < slope * along_y, "vertical": along_y < slope * along_x}
-    masks["diagonal"] = ~(masks["horizontal"] | masks["vertical"])
-    chosen = edges & torch.stack([masks[direction] for direction in directions]).any(0)
-    return psnr(sr[chosen], hr[chosen])
+def _edges_by_direction(image: Tensor) -> dict[str, Tensor]:
+    """Masks of the edge pixels, by their direction to the nearest 45 degrees."""
+    along_x, along_y = (gradient.abs() for gradient in gradients(image))
+    strength, slope = torch.hypot(along_x, along_y), math.tan(math.pi / 8)
+    edges = regions_by_strength(strength, strength, strength.max())[:, :1].bool()
+    horizontal, vertical = along_x < slope * along_y, along_y < slope * along_x
+    return {
+        "horizontal": edges & horizontal,
+        "vertical": edges & vertical,
+        "diagonal": edges & ~(horizontal | vertical),
+    }
+
+
+def _psnr_within(mask: Tensor, sr: Tensor, hr: Tensor) -> float:
+    return _decibels((sr - hr).square().masked_select(mask))
 
 
 def psnr_horizontal(sr: Tensor, hr: Tensor) -> float:
-    return _psnr_on_edges(sr, hr, "horizontal")
+    return _psnr_within(_edges_by_direction(hr)["horizontal"], sr, hr)
 
 
 def psnr_vertical(sr: Tensor, hr: Tensor) -> float:
-    return _psnr_on_edges(sr, hr, "vertical")
+    return _psnr_within(_edges_by_direction(hr)["vertical"], sr, hr)
 
 
 def psnr_diagonal(sr: Tensor, hr: Tensor) -> float:
-    return _psnr_on_edges(sr, hr, "diagonal")
+    return _psnr_within(_edges_by_direction(hr)["diagonal"], sr, hr)
 
 
 def diagonal_gap(sr: Tensor, hr: Tensor) -> float:
-    return psnr_diagonal(sr, hr) - _psnr_on_edges(sr, hr, "horizontal", "vertical")
+    edges = _edges_by_direction(hr)
+    return _psnr_within(edges["diagonal"], sr, hr) - _psnr_within(edges["horizontal"] | edges["vertical"], sr, hr)

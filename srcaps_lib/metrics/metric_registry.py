@@ -41,7 +41,7 @@ METRICS: dict[str, Metric] = {
     "three_psnr": _on_edges(classic.three_psnr, label="3-PSNR"),
     "three_ssim": _rising(classic.three_ssim, label="3-SSIM", protocols=("y",), least_side=WINDOW),
     "ms_ssim": _rising(classic.ms_ssim, label="MS-SSIM", protocols=("rgb",), least_side=161),
-    "flip": Metric(classic.flip, label="FLIP", higher_is_better=False, protocols=("rgb",), by_default=classic.HAS_FLIP),
+    "flip": Metric(classic.flip, label="FLIP", higher_is_better=False, protocols=("rgb",)),
     "psnr_horizontal": _on_edges(classic.psnr_horizontal, label="PSNR on horizontal edges"),
     "psnr_vertical": _on_edges(classic.psnr_vertical, label="PSNR on vertical edges"),
     "psnr_diagonal": _on_edges(classic.psnr_diagonal, label="PSNR on diagonal edges"),

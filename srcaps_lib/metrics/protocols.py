@@ -8,9 +8,10 @@ from torch import Tensor
 
 from srcaps_lib.base.errors import DataError, choose
 from srcaps_lib.base.hardware import gpu_convolutions
-from srcaps_lib.images import crop_to_multiple, quantize
+from srcaps_lib.images import crop_to_multiple
 from srcaps_lib.images.filters import luminance
-from srcaps_lib.metrics import classic
+from srcaps_lib.images.strips import by_strips
+from srcaps_lib.metrics.flip import flip_errors
 from srcaps_lib.metrics.metric_registry import METRICS, ORIENTATION_METRICS, PROTOCOLS, Metric, find_metric, metrics_of
 
 
@@ -45,16 +46,20 @@ def score(
     protocol = choose("protocol", protocol, PROTOCOLS)
     usual = (name for _, name in metrics_of((protocol,)) if name not in ORIENTATION_METRICS)
     names = [find_metric(name, [protocol])[1] for name in metrics or usual]
-    sr, hr = _prepare(sr, hr, scale)
+    sr, hr = _levels(sr, hr, scale)
     if protocol == "y":
-        sr, hr = (luminance(image[..., scale:-scale, scale:-scale]) for image in (sr, hr))
+        inside = (image[..., scale:-scale, scale:-scale] for image in (sr, hr))
+        sr, hr = (by_strips(lambda levels: luminance(levels / 255), image) for image in inside)
+
+    def own_copy(image: Tensor) -> Tensor:
+        """So that a function that works in place cannot change the next one's score. RGB waits as bytes."""
+        return image.clone() if protocol == "y" else image.float().div_(255)
 
     def value(metric: Metric) -> float:
         if min(hr.shape[2:]) < metric.least_side:
             return math.nan
         place = device if metric.uses_device else "cpu"
-        # Copies, so that a function that works in place cannot change the next one's score.
-        return float(metric.function(sr.to(place, copy=True), hr.to(place, copy=True)))
+        return float(metric.function(own_copy(sr).to(place), own_copy(hr).to(place)))
 
     with torch.autocast("cpu", enabled=False), gpu_convolutions(tuned=False):
         return {name: value(METRICS[name]) for name in names}
@@ -62,19 +67,24 @@ def score(
 
 def flip_map(sr: Tensor, hr: Tensor) -> Tensor:
     """FLIP's perceived error of two (3, H, W) images, as (H, W) in [0, 1]."""
-    return classic.flip_errors(*_prepare(sr, hr, 1))
+    sr, hr = _levels(sr, hr, 1)
+    return flip_errors(sr / 255, hr / 255)
 
 
-def _prepare(sr: Tensor, hr: Tensor, scale: int) -> tuple[Tensor, Tensor]:
+def _levels(sr: Tensor, hr: Tensor, scale: int) -> tuple[Tensor, Tensor]:
+    """Both as bytes (1, 3, H, W), as an 8-bit file would hold them."""
     for image in (sr, hr):
         if image.ndim != 3 or len(image) != 3 or not image.is_floating_point():
             raise DataError(f"Scores need float RGB images (3, H, W), not {image.dtype} {tuple(image.shape)}.")
-        if not image.isfinite().all():
+        if not (image.amin().isfinite() and image.amax().isfinite()):
             raise DataError("An image with NaN or infinite pixels cannot be scored.")
-    if hr.min() < -0.01 or hr.max() > 1.01:
+    if hr.amin() < -0.01 or hr.amax() > 1.01:
         raise DataError("The reference image must lie in [0, 1].")
     cropped = crop_to_multiple(hr, scale)
     if sr.shape not in (hr.shape, cropped.shape):
         raise DataError(f"The output is {sr.shape[2]}x{sr.shape[1]}, but its reference is {hr.shape[2]}x{hr.shape[1]}.")
-    sr, hr = (quantize(crop_to_multiple(image, scale).detach().float().cpu()).contiguous()[None] for image in (sr, hr))
-    return sr, hr
+    return by_strips(_rounded, crop_to_multiple(sr, scale)[None]), by_strips(_rounded, cropped[None])
+
+
+def _rounded(image: Tensor) -> Tensor:
+    return image.detach().float().cpu().clamp(0, 1).mul_(255).round_().byte().contiguous()

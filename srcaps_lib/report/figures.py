@@ -5,13 +5,15 @@ import re
 import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import cycle
 from typing import Any
 
 import matplotlib
+import numpy as np
 import pandas as pd
-import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator
 from torch import Tensor
 
@@ -31,13 +33,27 @@ _COST_NAMES = {
     "milliseconds": "Time (ms)",
 }
 _INK, _GREY, _BLUE, _BAND = "#1d2530", "#8792a2", "#1d5fa8", "#e3edf8"
+# They stay apart for colour-blind readers.
+COLOURS = "#0173b2 #de8f05 #029e73 #d55e00 #cc78bc #ca9161 #fbafe4 #949494 #ece133 #56b4e9".split()  # noqa: SIM905
+STYLE: Any = PLAIN_TEXT | {
+    "axes.axisbelow": True,
+    "axes.edgecolor": "#cccccc",
+    "axes.formatter.useoffset": False,
+    "axes.grid": True,
+    "axes.prop_cycle": cycler(color=COLOURS),
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "font.size": 10,
+    "grid.color": "#e8ebf0",
+    "xtick.bottom": False,
+    "ytick.left": False,
+}
 _VERDICT_COLOURS = {"better": "#1a7f4b", "equivalent": _BLUE, "worse": "#b8401f"}
 
 
 @contextmanager
 def _axes(title: str, width: float = 5.2, height: float = 3.4, layout: Any = "constrained") -> Iterator[Axes]:
-    style = PLAIN_TEXT | {"grid.color": "#e8ebf0", "axes.formatter.useoffset": False, "font.size": 10}
-    with sns.axes_style("whitegrid"), matplotlib.rc_context(style):
+    with matplotlib.rc_context(STYLE):
         axes = Figure((width, height), layout=layout).subplots()
         axes.set_title(textwrap.fill(title, round(9 * width)), loc="left", fontsize=10.5)
         yield axes
@@ -45,7 +61,6 @@ def _axes(title: str, width: float = 5.2, height: float = 3.4, layout: Any = "co
             legend.set_title("")
             for text in legend.get_texts():
                 text.set_fontsize(9)
-        sns.despine(ax=axes)
 
 
 def _figure(axes: Axes) -> Figure:
@@ -75,7 +90,7 @@ def _legend(axes: Axes) -> None:
 
 def _palette(names: list[str], control: str) -> dict[str, Any]:
     others = [name for name in names if name != control]
-    return {control: _INK} | dict(zip(others, sns.color_palette("colorblind", max(len(others), 1)), strict=False))
+    return {control: _INK} | dict(zip(others, cycle(COLOURS), strict=False))
 
 
 def short(name: str, length: int = 36) -> str:
@@ -166,10 +181,8 @@ def loss_terms(history: pd.DataFrame, title: str) -> Figure:
     terms = history.set_index("step").filter(regex="^loss_").dropna(how="all").dropna(axis=1, how="all")
     means = terms.groupby("step").mean().rename(columns=lambda name: name.removeprefix("loss_"))
     with _axes(short(title), 3.4, 2.3) as axes:
-        for (name, values), colour in zip(
-            means.items(), sns.color_palette("colorblind", len(means.columns)), strict=True
-        ):
-            axes.plot(values, color=colour, label=short(str(name)))
+        for name, values in means.items():
+            axes.plot(values, label=short(str(name)))
         _legend(axes)
         axes.set(xlabel="Step", ylabel="Weighted term")
     return _figure(axes)
@@ -177,16 +190,22 @@ def loss_terms(history: pd.DataFrame, title: str) -> Figure:
 
 def heat_map(values: Tensor, title: str) -> Figure:
     with _axes(title, 3.4, 3) as axes:
-        sns.heatmap(values.detach().numpy(), cmap="viridis", square=True, xticklabels=False, yticklabels=False, ax=axes)
-        axes.set(xlabel="Wavelet coefficients")
+        _figure(axes).colorbar(axes.imshow(values.detach().numpy(), cmap="viridis"))
+        axes.set(xlabel="Wavelet coefficients", xticks=[], yticks=[])
     return _figure(axes)
 
 
 def agreement(correlations: pd.DataFrame, title: str) -> Figure:
-    key = {"label": "Rank correlation"}
     with _axes(title, 6.8, 4.8) as axes:
-        sns.heatmap(correlations, vmin=-1, vmax=1, cmap="vlag_r", annot=True, fmt=".2f", cbar_kws=key, ax=axes)
-        axes.set(xlabel="", ylabel="")
+        cells = axes.imshow(correlations, vmin=-1, vmax=1, cmap="RdBu", aspect="auto")
+        _figure(axes).colorbar(cells, label="Rank correlation")
+        for (row, column), value in np.ndenumerate(correlations):
+            if not math.isnan(value):
+                colour = "white" if abs(value) > 0.6 else _INK
+                axes.text(column, row, f"{value:.2f}", color=colour, ha="center", va="center", fontsize=8)
+        axes.set_xticks(range(len(correlations.columns)), correlations.columns, rotation=45, ha="right")
+        axes.set_yticks(range(len(correlations)), correlations.index)
+        axes.grid(visible=False)
     return _figure(axes)
 
 
@@ -200,10 +219,9 @@ def score_against_cost(results: Results, cost: str, labels: dict[str, str]) -> F
     title = f"Score against cost, on {results.primary[0]}"
     if len(rows) > MOST_ARMS:
         rows, title = rows[ranks <= MOST_ARMS], f"{title}: the best {MOST_ARMS} arms"
-    colours = sns.color_palette("colorblind")
     with _axes(title) as axes:
         for number, (arm, row) in enumerate(rows.iterrows()):
-            style = {"marker": _MARKERS[number % len(_MARKERS)], "color": colours[number % len(colours)]}
+            style: Any = {"marker": _MARKERS[number % len(_MARKERS)], "color": COLOURS[number % len(COLOURS)]}
             name = f"{short(labels.get(arm, arm))} ({with_suffix(row.parameters)} parameters)"
             axes.plot(row[cost], row["mean"], linestyle="", markersize=7, label=name, **style)
             axes.plot([row[cost]] * 2, [row.mean_low, row.mean_high], color=style["color"], linewidth=1)
@@ -249,19 +267,19 @@ def by_orientation(results: Results, title: str) -> Figure:
     means = (
         summary.pivot(index="arm", columns="metric", values="mean").loc[results.arms, list(names)].rename(columns=names)
     )
-    gains = (means.drop(BICUBIC) - means.loc[BICUBIC]).reset_index().melt("arm", var_name="edges", value_name="gain")
+    gains = means.drop(BICUBIC) - means.loc[BICUBIC]
     with _axes(title, 6.2, 1.5 + 0.3 * (len(means) - 1)) as axes:
-        sns.scatterplot(gains, x="gain", y="arm", hue="edges", style="edges", palette="colorblind", s=55, ax=axes)
+        for edges, marker in zip(gains, "oXs", strict=True):
+            axes.plot(gains[edges].to_numpy(), range(len(gains)), marker, markersize=7, label=edges)
         axes.set_yticks(range(len(means) - 1), [short(arm) for arm in means.drop(BICUBIC).index])
         axes.set(xlabel="PSNR (Y, dB), less bicubic", ylabel="", ylim=(len(means) - 1.5, -0.5))
-        if axes.get_legend():
-            sns.move_legend(axes, "upper left", bbox_to_anchor=(1, 1), frameon=False)
+        axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     return _figure(axes)
 
 
 def image_gains(gains: pd.Series, title: str, label: str) -> Figure:
     with _axes(title, 6.2, 1.1 + 0.26 * len(gains)) as axes:
-        axes.barh(range(len(gains)), gains, color=sns.color_palette("colorblind")[0])
+        axes.barh(range(len(gains)), gains)
         axes.set_yticks(range(len(gains)), map(short, gains.index))
         axes.set(xlabel=label)
         axes.invert_yaxis()
@@ -272,8 +290,11 @@ def trial_curves(reports: pd.DataFrame, winner: str, label: str) -> Figure:
     """`reports` has trial, step and objective. A cross marks where the scheduler stopped a trial."""
     ends = reports.sort_values("step").groupby("trial").tail(1)
     with _axes("Trials, and where they stopped") as axes:
-        sns.lineplot(reports, x="step", y="objective", units="trial", estimator=None, color=_GREY, linewidth=1, ax=axes)
-        sns.lineplot(reports[reports.trial == winner], x="step", y="objective", linewidth=2.2, label="winner", ax=axes)
+        for trial, curve in reports.sort_values("step").groupby("trial"):
+            if trial == winner:
+                axes.plot(curve.step, curve.objective, color=COLOURS[0], linewidth=2.2, label="winner", zorder=3)
+            else:
+                axes.plot(curve.step, curve.objective, color=_GREY, linewidth=1)
         if len(stopped := ends[ends.step < reports.step.max()]):
             axes.scatter(stopped.step, stopped.objective, marker="x", color="#b8401f", label="stopped early", zorder=3)
         axes.set(xlabel="Step", ylabel=label)
@@ -285,10 +306,9 @@ def setting_effect(values: pd.Series, objective: pd.Series, name: str, kind: str
     """`kind` is how the setting was sampled: choice, uniform or log_uniform."""
     with _axes(name, 3.4, 2.3) as axes:
         if kind == "choice":
-            order = [str(value) for value in sorted(values.unique())]
-            sns.stripplot(x=values.astype(str), y=objective, order=order, jitter=0, ax=axes)
-        else:
-            sns.scatterplot(x=values, y=objective, ax=axes)
+            values = values.sort_values().astype(str)
+            axes.margins(x=0.25)
+        axes.scatter(values, objective[values.index], s=25)
         if kind == "log_uniform":
             _logarithmic(axes, "x")
         axes.set(xlabel=name, ylabel=label)

@@ -189,11 +189,17 @@ class Run:
         path = self.folder / "history.csv"
         table = files.read_csv(path, ["validation_data"]) if path.exists() else pd.DataFrame({"step": []})
         if self.is_done:
-            known = files.read_json(self.folder / "done.json").get("history_sha256")
+            known = self._history_checksum
             ends = "step" in table and table.step.max() == self.config.recipe.budget.steps
             if not ends or (known and known != files.checksum(path)):
                 raise StorageError(f"{path} is missing or damaged. {_WRITE_AGAIN}")
-        return table.astype({"step": int})
+        table["step"] = table.step.to_numpy(int)
+        return table
+
+    @property
+    def _history_checksum(self) -> str | None:
+        """Earlier formats have none."""
+        return files.read_json(self.folder / "done.json").get("history_sha256")
 
     @property
     def step(self) -> int:
@@ -210,7 +216,9 @@ class Run:
 
     def check_records(self) -> None:
         """Raises if a file that reports read is damaged."""
-        _ = self.history, self.provenance
+        _, path = self.provenance, self.folder / "history.csv"
+        if not (self.is_done and path.exists() and files.checksum(path) == self._history_checksum):
+            _ = self.history
         if self.is_done:
             _ = self.training_seconds
 

@@ -35,6 +35,7 @@ class Job:
     is_trial: bool = False
     extra_validation: MetricKey | None = None  # Followed beside PSNR.
     gpu_share: float = 1.0
+    steps_per_worker: float = 0  # Of all the study's runs of this network, which one compilation serves.
 
     @property
     def run(self) -> Run:

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from lightning_fabric import Fabric
 
 _HISTORY_ROWS = 50
-_CPU_COMPILES_FROM = 1e13  # Multiply-adds of a whole run's forward passes.
+_CPU_COMPILES_FROM = 1e12  # Multiply-adds of forward passes. Compiling takes as long as a third of those steps.
 # Steps. A GPU saves the launch of each kernel, however small the network: about 10 ms a step, for a minute's compiling.
 _GPU_COMPILES_FROM = 6000
 
@@ -45,10 +45,10 @@ def checkpoint_interval(seconds_trained: float) -> float:
 
 
 def repays_compiling(job: Job, device: torch.device) -> bool:
-    budget = job.recipe.budget
+    steps = job.recipe.budget.steps
     if device.type == "cuda":
-        return budget.steps >= _GPU_COMPILES_FROM
-    return device.type == "cpu" and budget.steps * multiply_adds_per_step(job) >= _CPU_COMPILES_FROM
+        return steps >= _GPU_COMPILES_FROM
+    return device.type == "cpu" and max(steps, job.steps_per_worker) * multiply_adds_per_step(job) >= _CPU_COMPILES_FROM
 
 
 class _Training:

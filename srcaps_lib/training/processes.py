@@ -1,9 +1,6 @@
 """The one way in which a job reaches another process on this machine: as a worker's, or as a device's under DDP."""
 
 import os
-import signal
-import threading
-import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
@@ -13,6 +10,7 @@ import loky
 import torch
 
 from srcaps_lib.base.errors import StorageError
+from srcaps_lib.training import worker_start
 from srcaps_lib.training.job import Job
 from srcaps_lib.training.pickling import check_arrived_whole, pack, unpack
 
@@ -25,7 +23,11 @@ class Process:
     def __init__(self, threads: int, **environment: str) -> None:
         self.threads = threads
         environment["OMP_NUM_THREADS"] = str(threads)
-        self.pool = loky.ProcessPoolExecutor(1, initializer=_end_with_parent, initargs=(os.getpid(),), env=environment)
+        # glibc then asks for huge pages, so that a step spends less time on looking up addresses.
+        environment["GLIBC_TUNABLES"] = os.environ.get("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")
+        self.pool = loky.ProcessPoolExecutor(
+            1, initializer=worker_start.begin, initargs=(os.getpid(),), env=environment
+        )
 
     def submit(self, work: Callable[..., Any], job: Job, *arguments: Any) -> Future[Any]:
         return self.pool.submit(receive, work, pack(job), self.threads, *arguments)
@@ -48,13 +50,3 @@ def step_reached(job: Job) -> int | None:
         if job.run.is_started:
             return job.run.step
     return None
-
-
-def _end_with_parent(parent: int) -> None:
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
-        os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends its processes itself.
-    threading.Thread(target=watch, daemon=True).start()

@@ -24,7 +24,7 @@ def _commit() -> str | None:
 
 
 def provenance(device: torch.device, devices: int, precision: str, compiled: bool) -> dict[str, Any]:
-    versions = {name: version(name) for name in ("torch", "lightning-fabric", "kornia", "numpy")}
+    versions = {name: version(name) for name in ("torch", "lightning-fabric", "numpy")}
     return {
         "commit": _commit(),
         "versions": {"python": platform.python_version(), "srcaps_lib": srcaps_lib.__version__} | versions,

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from srcaps_lib.base.errors import TrainingError
 from srcaps_lib.base.hardware import gpu_convolutions
+from srcaps_lib.base.importing import large_import
 from srcaps_lib.base.own_code import explained
 from srcaps_lib.base.randomness import seed_for, seed_generators, seeded
 from srcaps_lib.models.building import Trained, Weights
@@ -30,10 +31,11 @@ _COMPILED_TOLERANCE = 0.25  # Of the gradient's length. In bf16, rounding alone 
 
 
 def make_fabric(device: torch.device, precision: str, devices: int = 1, has_idle_weights: bool = False) -> "Fabric":
-    # Imported here because it takes seconds, and half of the notebooks never train.
-    from lightning_fabric import Fabric
-    from lightning_fabric.plugins.environments import LightningEnvironment
-    from lightning_fabric.strategies import DDPStrategy
+    with large_import():  # Here, because it takes seconds, and half of the notebooks never train.
+        import torch._dynamo  # noqa: F401  The first optimiser would import it.
+        from lightning_fabric import Fabric
+        from lightning_fabric.plugins.environments import LightningEnvironment
+        from lightning_fabric.strategies import DDPStrategy
 
     if (device.type, precision) == ("cpu", "float16"):  # Fabric would use bf16 in its place.
         raise TrainingError("A CPU cannot train in float16. Set precision to bf16 or float32.")
@@ -171,18 +173,25 @@ class Stepper:
     def compile(self, lr: Tensor, hr: Tensor, whole: bool | None = None) -> None:
         """Compile for batches like this one, if that keeps the gradient. By default, whole only on a single GPU."""
         import torch._dynamo
+        import torch._inductor.config
 
+        # Or torch builds a test program for each of the CPU's instruction sets, which takes longer than our kernels.
+        torch._inductor.config.cpp.vec_isa_ok = True
         # A study compiles the same code for many architectures, and past this limit torch silently stops compiling.
         torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 4096
         if whole is None:
             whole = self.fabric.device.type == "cuda" and self.fabric.world_size == 1
-        expected = self._trial_gradient(lr, hr)
-        if not whole:  # There only routing gains; plain convolutions get slower. All blocks share one graph.
-            self.compiled = [part for part in self.model.modules() if isinstance(part, CapsuleBlock)]
+        parts: list[nn.Module]
+        if not whole:  # There only routing gains much, and plain convolutions get slower. All blocks share one graph.
+            parts = [part for part in self.model.modules() if isinstance(part, CapsuleBlock)]
         elif self.recipe.own_code:
-            self.compiled = [self.model]
+            parts = [self.model]
         else:
-            self.compiled = [self.objective]
+            parts = [self.objective]
+        if not parts:
+            return
+        expected = self._trial_gradient(lr, hr)
+        self.compiled = parts
         for part in self.compiled:
             part.compile(dynamic=False, mode="reduce-overhead" if whole else None)
         found = self._trial_gradient(lr, hr)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from itertools import product
 
 import numpy as np
@@ -29,9 +29,16 @@ _HUGE_PIXELS = 8_000_000  # The result takes gigabytes itself, so memory matters
 _TRIAL_SIDE = 48
 _ROUNDING_LIMIT = 0.5 / 255  # Root mean square.
 
+Faster = Callable[[nn.Module], nn.Module]
+
 
 class ApproximateTilingWarning(UserWarning):
     """The network sees the whole image at once, so its tiled result differs from its whole one."""
+
+
+def faster_once() -> Faster:
+    """Makes and tries a network's faster copy only the first time. For a small picture that is a third of the work."""
+    return cache(for_inference)
 
 
 def upscale(
@@ -45,18 +52,20 @@ def upscale(
     memory: float | None = None,
     may_approximate: bool = True,
     on_progress: Callable[[float], None] | None = None,
+    faster: Faster | None = None,
 ) -> Tensor:
     """RGB (3, H, W) in [0, 1] to (3, sH, sW) in [0, 1] on the CPU, computed on the model's device.
 
     `tile` is a tile's side in input pixels; by default it is the largest that keeps activations within `memory` bytes.
     A `factor` below the model's scale shrinks its result. `ensemble` averages the results for the eight flips and
-    turns. `on_progress` gets the share that is done.
+    turns. `on_progress` gets the share that is done. Calls with one unchanged model can share a `faster_once()`.
     """
     factor = checked_factor(model, factor)
     if image.ndim != 3 or len(image) != 3 or not image.numel() or not image.is_floating_point():
         raise DataError(f"upscale needs a float RGB image (3, H, W), not {image.dtype} {tuple(image.shape)}.")
     check_output_size(image.shape[1], image.shape[2], factor)
     output = torch.zeros(3, image.shape[1] * factor, image.shape[2] * factor)
+    faster = faster or faster_once()
     turns = list(product((False, True), repeat=3)) if ensemble else [(False, False, False)]
 
     def add(target: NDArray[np.float32], rows: slice, columns: slice, values: Tensor) -> None:
@@ -71,7 +80,7 @@ def upscale(
         target = _turned_view(output, turn)  # So that each turn adds straight into the one output.
         seen = torch.from_numpy(source.copy() if any(turn) else source)
         receive, on_share = partial(add, target), partial(show, number)
-        for_each_tile(model, seen, receive, factor, precision, on_share, tile, memory, may_approximate)
+        for_each_tile(model, seen, receive, factor, precision, on_share, tile, memory, may_approximate, faster)
     return output.div_(len(turns)).clamp_(0, 1)
 
 
@@ -89,13 +98,14 @@ def for_each_tile(
     tile: int | None = None,
     memory: float | None = None,
     may_approximate: bool = True,
+    faster: Faster = for_inference,
 ) -> None:
     """Gives `receive` the output's rows, columns and unclamped values, so that the whole need not exist in floats."""
     if tile is not None and tile < 1:
         raise SettingsError(f"tile must be at least 1 pixel, not {tile}.")
     with torch.no_grad(), evaluating(model), gpu_convolutions(tuned=False):
         is_worth_shortcuts = isinstance(model, Network) and image[0].numel() > _TINY_SIDE**2
-        fast = for_inference(model) if is_worth_shortcuts else model
+        fast = faster(model) if is_worth_shortcuts else model
         dtype = _choose_dtype(fast, image, precision)
         tile, margin = _choose_tiles(model, fast, image, tile, memory, dtype, may_approximate)
         done = 0

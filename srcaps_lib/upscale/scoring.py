@@ -11,13 +11,14 @@ from torch import Tensor, nn
 
 from srcaps_lib.base.errors import StorageError
 from srcaps_lib.base.files import digest
+from srcaps_lib.base.hardware import reusing_memory
 from srcaps_lib.base.own_code import explained
 from srcaps_lib.base.randomness import seeded
 from srcaps_lib.data.cache import Entry, ImageSet
 from srcaps_lib.metrics import MetricKey, score
 from srcaps_lib.runs import behaviour
 from srcaps_lib.runs.scores import COLUMNS, Metrics, no_scores, read_scores, write_scores
-from srcaps_lib.upscale.enlarging import upscale
+from srcaps_lib.upscale.enlarging import faster_once, upscale
 
 # Gives a method's output for one image of a set.
 Method = Callable[[ImageSet, Entry], Tensor]
@@ -25,11 +26,14 @@ _ROW = ["image", "protocol", "metric"]
 
 
 def network_method(model: nn.Module) -> Method:
+    """The model must not change while this is in use."""
+    faster = faster_once()
+
     def enlarge(images: ImageSet, entry: Entry) -> Tensor:
         lr, _ = images.pair(entry)
         failure = f"The network cannot enlarge {entry.name}, whose input is {lr.shape[2]}x{lr.shape[1]}"
         with explained(failure), seeded():
-            return upscale(model, lr, may_approximate=False)
+            return upscale(model, lr, may_approximate=False, faster=faster)
 
     return enlarge
 
@@ -51,6 +55,7 @@ def scores_fingerprint(images: ImageSet) -> str:
     return digest([images.scale, sorted((entry.name, entry.content) for entry in images.entries)])
 
 
+@reusing_memory()
 def score_set(
     method: Method, images: ImageSet, metrics: Collection[MetricKey], device: torch.device | str = "cpu"
 ) -> pd.DataFrame:

@@ -53,7 +53,18 @@ def test_a_check_that_runs_out_of_time_keeps_what_it_has(monkeypatch, capsys):
 
 
 def test_the_check_imports_nothing_that_only_notebooks_and_extras_need():
-    absent = ["ipywidgets", "IPython", "papermill", "pylatexenc", "flip_evaluator", "ray", "spandrel", "lpips", "onnx"]
+    absent = [
+        "ipywidgets",
+        "IPython",
+        "papermill",
+        "pylatexenc",
+        "flip_evaluator",
+        "piq",
+        "ray",
+        "spandrel",
+        "lpips",
+        "onnx",
+    ]
     code = f"import sys; sys.modules.update(dict.fromkeys({absent})); "
     code += "import benchmarks.__main__, benchmarks.gpu_figures, tests.conftest, tests.training.test_gpu"
     done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)

@@ -10,9 +10,13 @@ import torch
 
 from srcaps_lib.base.errors import Interrupted
 from srcaps_lib.base.hardware import using_threads
+from srcaps_lib.config import read_request
+from srcaps_lib.experiments.designs import studies_of
+from srcaps_lib.experiments.planning import Planner
 from srcaps_lib.losses import LOSSES
 from srcaps_lib.training import capacity
 from srcaps_lib.training.capacity import Capacity
+from srcaps_lib.training.loop import repays_compiling
 from tests.helpers import lock_holder, outcome, results_of, start, wait_for
 
 
@@ -80,3 +84,23 @@ def test_a_cells_loss_goes_to_workers_and_code_that_cannot_stays_here(tiny, monk
     lock = threading.Lock()
     monkeypatch.setitem(LOSSES, "unpicklable", lambda sr, hr: (sr - hr).abs().mean() * (not lock.locked()))
     assert results_of(tiny(loss="unpicklable", workers=2)).failures == []
+
+
+@pytest.mark.parametrize(
+    ("changes", "compiles"),
+    [
+        ({"seeds": 3, "workers": 2}, True),  # The demo.
+        ({"seeds": 1, "workers": 2}, False),
+        ({"seeds": 3, "workers": 6}, False),  # Each worker would wait for the compiler, for one short run.
+        ({"seeds": 3, "workers": 2, "variant": "partial_conv"}, False),  # It has other blocks.
+        ({"seeds": 1, "workers": 2, "steps": 2400}, True),
+    ],
+)
+def test_a_cpu_compiles_where_a_workers_runs_of_one_network_repay_it(brief, changes, compiles):
+    data = {name: brief[name] for name in ("train_data", "validation_data", "test_data")}
+    asked = {"loss": "sobel_l1", "patch_size": 48, "batch_size": 13} | data | changes
+    if "variant" in asked:
+        del asked["loss"]
+    studies = studies_of("ablation", read_request(asked, "ablation"))
+    job = Planner(studies).job(studies[0].arms["control"], 0)
+    assert repays_compiling(job, torch.device("cpu")) == compiles

@@ -8,7 +8,7 @@ import torch
 
 from srcaps_lib.base.errors import DataError, SettingsError
 from srcaps_lib.images import resize
-from srcaps_lib.models import MODELS, VARIANTS
+from srcaps_lib.models import MODELS, VARIANTS, shortcuts
 from srcaps_lib.models.layers import Bicubic
 from srcaps_lib.models.shortcuts import for_inference
 from srcaps_lib.upscale import ApproximateTilingWarning, enlarging, load_model, photos, upscale
@@ -127,3 +127,16 @@ def test_auto_precision_is_fast_only_where_rounding_does_no_harm(monkeypatch):
     assert not torch.equal(upscale(model, image, precision="auto"), upscale(model, image))
     model.head.bias.data[3:] += 500  # bf16 has no digits left for the picture in these features.
     assert torch.equal(upscale(model, image, precision="auto"), upscale(model, image))
+
+
+def test_a_set_of_pictures_shares_one_faster_copy_and_the_next_set_sees_new_weights(monkeypatch):
+    made, network = [], build_model("srcaps", features=8, blocks=1, layers=1, capsules=2).eval()
+    monkeypatch.setattr(enlarging, "for_inference", lambda model: made.append(model) or shortcuts.for_inference(model))
+    lr = torch.rand(3, 70, 70)
+    images, entry = SimpleNamespace(pair=lambda entry: (lr, None)), SimpleNamespace(name="picture")
+    for sets in (1, 2):
+        method = network_method(network)
+        for _ in range(3):
+            torch.testing.assert_close(method(images, entry), network(lr[None])[0].clamp(0, 1), atol=1e-4, rtol=0)
+        assert len(made) == sets
+        network.tail.upnet.to_rgb.bias.data += 0.2

@@ -10,7 +10,7 @@ from srcaps_lib.experiments.designs import BICUBIC
 from srcaps_lib.experiments.results import Results
 from srcaps_lib.images import bicubic
 from srcaps_lib.images.crops import Window, busiest_window, coloured, overview, widened
-from srcaps_lib.metrics import HAS_FLIP, flip_map, score
+from srcaps_lib.metrics import flip_map, score
 from srcaps_lib.report.html import Section, blocks, colour_key, image_source, section
 
 REFERENCE = "HR"
@@ -71,8 +71,6 @@ def crops(results: Results) -> Section | None:
 
 
 def flip_maps(results: Results) -> Section | None:
-    if not HAS_FLIP:
-        return None
     rows = []
     for sample in samples(results):
         tiles = [(image_source(sample.reference[sample.window]), REFERENCE, sample.name)]

@@ -4,7 +4,7 @@ import ipywidgets
 from markupsafe import Markup
 
 from srcaps_lib.images.crops import coloured, overview, widened
-from srcaps_lib.metrics import HAS_FLIP, flip_map, score
+from srcaps_lib.metrics import flip, flip_map, score
 from srcaps_lib.report.html import blocks, colour_key, image_source, join
 from srcaps_lib.report.views.pictures import REFERENCE
 from srcaps_lib.report.widgets.bench import Bench
@@ -12,17 +12,13 @@ from srcaps_lib.report.widgets.controls import WIDE_LABEL
 from srcaps_lib.report.widgets.panel import Panel
 from srcaps_lib.report.widgets.wipe import Wipe
 
-_FLIP_CONTEXT = 12  # FLIP's filters look this far around a pixel.
-
 
 def zoom_panel(bench: Bench) -> Panel:
-    show_flip = ipywidgets.Checkbox(
-        False, description="FLIP maps", disabled=not HAS_FLIP, indent=False, style=WIDE_LABEL
-    )
+    show_flip = ipywidgets.Checkbox(False, description="FLIP maps", indent=False, style=WIDE_LABEL)
 
     def draw() -> Markup:
         window, (_, hr) = bench.window, bench.pair
-        region, inside = widened(window, _FLIP_CONTEXT)
+        region, inside = widened(window, flip.REACH)
         tiles = [(image_source(overview(hr, window)), bench.image.value, ""), (image_source(hr[window]), REFERENCE, "")]
         for method in bench.methods.value:
             output = bench.output(method, bench.image.value)
