@@ -53,6 +53,7 @@ class Draw:
     failure: str | None = None  # Why it has no scores.
     origin: str | None = None  # The one trained network that all seeds of its arm go back to, if there is one.
     read_output: Method | None = None  # Of a folder of images.
+    shape: str | None = None  # Of a start, so that it has the costs of a run that is built like it.
 
 
 @dataclass
@@ -135,9 +136,10 @@ class Results:
     def costs(self) -> pd.DataFrame:
         """By arm: parameters, multiply_adds and milliseconds."""
         costs: list[Cost] = []
+        shapes = {draw.arm: draw.shape for draw in self.draws}
         for arm in self.arms:
             finished = [run for run in self.runs.get(arm, []) if run.is_done]
-            key = shape_of(finished[0].config.recipe) if finished else self.network_of(arm)
+            key = shape_of(finished[0].config.recipe) if finished else shapes[arm] or self.network_of(arm)
             costs.append(self.meter.cost_of(key, partial(self.network_of, arm)))
         return pd.DataFrame(costs, index=self.arms)
 

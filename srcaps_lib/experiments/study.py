@@ -11,7 +11,7 @@ from srcaps_lib.base.files import digest, numbered
 from srcaps_lib.config import Settings
 from srcaps_lib.data.cache import ImageSet
 from srcaps_lib.experiments.caveats import caveats
-from srcaps_lib.experiments.cost_meter import CostMeter
+from srcaps_lib.experiments.cost_meter import CostMeter, shape_of
 from srcaps_lib.experiments.crop_choice import chosen_crop
 from srcaps_lib.experiments.designs import BICUBIC, Study, setting_label
 from srcaps_lib.experiments.journal import entry_of, record, which_look
@@ -146,14 +146,15 @@ def _draws_of_start(name: str, jobs: list[Job], planner: Planner) -> list[Draw]:
     for job in jobs:
         start = job.start
         assert start
-        network = as_it_started(job.recipe, start).network_at_start(job.seed, start.trained)
+        recipe = as_it_started(job.recipe, start)
+        network = recipe.network_at_start(job.seed, start.trained)
         network.eval().to(planner.device or "cpu")
         folder = planner.outputs / "starts" / digest([job.recipe_folder.name, start.checksum, job.seed])
         with runs.locked(folder):
             scores = stored_scores(folder, lambda: network, job.data.tests, planner.metrics, planner.device or "cpu")  # noqa: B023
         if not start.first_of_seeds:
-            return [Draw(name, None, scores, network=network)]
-        draws.append(Draw(name, job.seed, scores, network=network))
+            return [Draw(name, None, scores, network=network, shape=shape_of(recipe))]
+        draws.append(Draw(name, job.seed, scores, network=network, shape=shape_of(recipe)))
     return draws
 
 

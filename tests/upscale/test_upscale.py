@@ -8,7 +8,7 @@ import torch
 
 from srcaps_lib.base.errors import DataError, SettingsError
 from srcaps_lib.images import resize
-from srcaps_lib.models import MODELS, VARIANTS, shortcuts
+from srcaps_lib.models import MODELS, VARIANTS, build_model, shortcuts
 from srcaps_lib.models.layers import Bicubic
 from srcaps_lib.models.shortcuts import for_inference
 from srcaps_lib.upscale import ApproximateTilingWarning, enlarging, load_model, photos, upscale
