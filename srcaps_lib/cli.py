@@ -24,7 +24,7 @@ with large_import(is_start_of_process=True):
     from srcaps_lib.experiments.inventory import chosen_runs, table_of_runs
     from srcaps_lib.runs.checkpoints import can_spare_checkpoint, free_checkpoint
 
-_LAID_OUT = "notebooks/*.ipynb", "params/**/*.yaml", "outputs/README.md", "docs/*.md", "docs/findings/*"
+_LAID_OUT = "notebooks/*.ipynb", "params/**/*.yaml", "outputs/README.md", "docs/**/*.md", "docs/findings/*"
 
 
 def lay_out(folder: Path) -> tuple[list[Path], list[Path]]:

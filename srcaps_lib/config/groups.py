@@ -280,7 +280,7 @@ class Scores(Group):
         "y, rgb or both",
         Role.SHOWN,
         SCORERS,
-        more="`y` alone skips FLIP, which takes seconds per large image",
+        more="`y` alone scores in under half the time",
     )
     metrics: Annotated[tuple[Annotated[str, one_of("metric", METRICS)], ...], LIST, ONCE_EACH] = setting(
         (), "Which metrics to score. Unless set, all but lpips", notebooks=(*SCORERS, "analysis")
@@ -330,11 +330,11 @@ class Hardware(Group):
         (*TRAINERS, "upscale"),
         more="`auto` keeps that of the study's existing runs. Otherwise it is `bf16` where the hardware has it, "
         "`float16` on Volta and Turing, and `float32` elsewhere, or where your own code needs it. A CPU uses `bf16` "
-        "for `float16`, and says so. For upscaling, see [there](upscaling.md#precision)",
+        "for `float16`, and says so. For upscaling, see [there](reference/upscaling.md#precision)",
     )
     compile: kinds.Switch = setting(
         "auto",
-        "auto, true or false. auto compiles runs that are long enough to repay it",
+        "auto, true or false. auto compiles where a study is long enough to repay it",
         more="If that fails at any step or gives other numbers, training goes on uncompiled, and the report says so",
     )
     checkpoint_seconds: Positive | None = setting(

@@ -14,6 +14,7 @@ from srcaps_lib.config import Request, Role, Settings, has_role, names_with
 from srcaps_lib.config.keywords import all_keywords, keywords_taken
 from srcaps_lib.config.kinds import CONTROL
 from srcaps_lib.config.lists import can_be_listed, listed_values
+from srcaps_lib.config.presets import from_preset
 from srcaps_lib.config.reading import check_commas, items, parsed
 from srcaps_lib.config.reference import HEADLINE_LOSS, PAPER_LOSSES, PAPER_MODELS
 from srcaps_lib.config.request import incomparable
@@ -74,7 +75,18 @@ def conditions_of(notebook: str, request: Request) -> list[Condition]:
     return conditions
 
 
+def _with_the_papers_fifth_set(request: Request) -> Request:
+    """Its table also has the set that it validated on. Not under `tune`, which chooses settings on those pictures."""
+    settings, paper = request.settings, from_preset("paper", "test_data", "validation_data")
+    is_as_in_the_paper = (settings.test_data, settings.validation_data) == (paper.test_data, paper.validation_data)
+    if is_as_in_the_paper and not settings.tune:
+        return request.changed(test_data=[*paper.test_data, *paper.validation_data])
+    return request
+
+
 def studies_of(notebook: str, request: Request) -> list[Study]:
+    if notebook == "baselines":
+        request = _with_the_papers_fifth_set(request)
     studies = [
         replace(design(notebook, condition.request), condition=condition.label, position=condition.position)
         for condition in conditions_of(notebook, request)

@@ -127,7 +127,7 @@ def _answer(results: Results) -> tuple[str, str]:
 
 def evidence(results: Results) -> list[str]:
     """What the headline rests on, and how far it holds."""
-    parts = causes, _of_the_measure, _of_the_control, _of_seeds, _of_the_budget
+    parts = causes, _of_the_measure, _of_the_control, _of_the_edge_weight, _of_seeds, _of_the_budget
     return [line for part in parts for line in part(results)]
 
 
@@ -195,6 +195,14 @@ def _of_the_control(results: Results) -> Iterator[str]:
                 labels.append(setting_label(name, value))
     if labels:
         yield f"The control has {', '.join(dict.fromkeys(labels))}."
+
+
+def _of_the_edge_weight(results: Results) -> Iterator[str]:
+    if any(job.recipe.loss == "sobel_l1" for job in results.jobs.values()):
+        yield (
+            "sobel_l1 gives the edge term the weight 1, which is our choice. In the SRCaps authors' public code that "
+            "term is about an eighth as large, and has no gradient. l1+0.1*sobel is the nearest to its size."
+        )
 
 
 def _of_seeds(results: Results) -> Iterator[str]:

@@ -28,6 +28,7 @@ from srcaps_lib.report.views import (
     surveys,
     trials,
 )
+from srcaps_lib.report.views.beside_published import beside_published
 from srcaps_lib.training.job import Job
 from srcaps_lib.upscale.photos import Enlargement
 
@@ -67,7 +68,8 @@ def of_study(notebook: str, request: Request, conditions: list[Results], title: 
     paper = Publication(conditions, last, request.settings.labels)
     views |= _for_a_paper(paper)
     if notebook == "baselines":
-        views |= _views(last, costs.costs, costs.quality_against_cost)
+        views |= {"results_table": paper.results_table}
+        views |= _views(last, beside_published, costs.costs, costs.quality_against_cost)
     views |= _views(last, learning.learning_curves, learning.adaptive_parameters, *_PICTURES, *_OTHER_SCORES)
     views |= (
         {"methods": paper.methods}

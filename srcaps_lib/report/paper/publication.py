@@ -17,7 +17,7 @@ from srcaps_lib.report.html import Section, blocks, plots, section
 from srcaps_lib.report.paper import formats
 from srcaps_lib.report.paper.methods import methods_paragraph
 from srcaps_lib.report.paper.plates import crop_plate
-from srcaps_lib.report.paper.tables import Labels, Table, ablation_table, comparison_table, effects_table
+from srcaps_lib.report.paper.tables import Labels, Table, ablation_table, comparison_table, effects_table, results_table
 from srcaps_lib.report.views.pictures import samples
 
 
@@ -32,6 +32,7 @@ class Publication:
         """By the stems of their files."""
         found = {
             "comparison": comparison_table(self.groups, self.labels),
+            "results": results_table(self.main, self.labels),
             "ablation": ablation_table(self.main, self.labels),
             "effects": effects_table(self.main, self.labels),
         }
@@ -42,6 +43,10 @@ class Publication:
 
     def comparison_table(self) -> Section:
         return section("Comparison", formats.as_html(self.tables["comparison"]))
+
+    def results_table(self) -> Section | None:
+        table = self.tables.get("results")
+        return section("The paper's table of results", formats.as_html(table)) if table else None
 
     def ablation_table(self) -> Section | None:
         shown = [formats.as_html(self.tables[name]) for name in ("ablation", "effects") if name in self.tables]

@@ -1,8 +1,9 @@
-"""The comparison table, the ablation table, and the effects of a factorial study."""
+"""The tables of comparison, results and ablation, and the effects of a factorial study."""
 
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import pandas as pd
@@ -15,6 +16,7 @@ from srcaps_lib.metrics import Metric
 from srcaps_lib.report import wording
 
 TICK, ABSENT = "✓", "–"
+_PAPERS_METRICS = "psnr", "ssim", "ms_ssim", "flip"
 Labels = dict[str, str]  # The user's own names for arms.
 
 
@@ -83,6 +85,25 @@ def comparison_table(groups: list[Results], labels: Labels) -> Table:
                 block[arm][_set_name(results, measure[0]), wording.metric_heading(metric, measure[1])] = cell
     caption = f"The best score is in bold, and the second is underlined. {groups[0].meter}"
     return Table(caption, [list(block.values()) for block in blocks.values()])
+
+
+def results_table(results: Results, labels: Labels) -> Table | None:
+    """As the SRCaps paper has it: a block for each test set, and its four metrics on RGB."""
+    means = results.summary.set_index(["dataset", "protocol", "metric", "arm"])["mean"].sort_index()
+    blocks: dict[str, dict[str, dict[tuple[str, str], Cell]]] = {}
+    for images, name in product(results.tests, _PAPERS_METRICS):
+        if (images.name, "rgb", name) not in results.measures:
+            continue
+        metric, block = results.metrics[name], blocks.setdefault(images.name, {})
+        cells = _ranked(means[images.name, "rgb", name], metric)
+        for arm in results.arms:
+            names = {
+                ("", "Test set"): Cell(_set_name(results, images.name)),
+                ("", "Method"): Cell(labels.get(arm, arm)),
+            }
+            block.setdefault(arm, names)["", wording.metric_heading(metric, "rgb")] = cells[arm]
+    caption = f"Means over seeds{_under(results)}. For each set, the best is in bold and the second is underlined."
+    return Table(caption, [list(block.values()) for block in blocks.values()]) if blocks else None
 
 
 def _is_switch(values: dict[str, Any]) -> bool:

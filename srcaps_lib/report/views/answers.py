@@ -9,18 +9,10 @@ from markupsafe import Markup
 from srcaps_lib.experiments.designs import BICUBIC
 from srcaps_lib.experiments.results import Results, in_order, trend_of
 from srcaps_lib.metrics import ORIENTATION_METRICS, Metric
-from srcaps_lib.report import card, figures, wording
+from srcaps_lib.report import card, figures, published, wording
 from srcaps_lib.report.html import Section, blocks, join, plots, section
 from srcaps_lib.report.privacy import public_text
 
-# PSNR on Y at x4 from RCAN's paper (EDSR-baseline second-hand), with each set's number of images.
-_PUBLISHED_MODELS = ("bicubic", "SRCNN", "EDSR-baseline", "RDN", "RCAN")
-_PUBLISHED = {
-    ("Set5", 5): (28.42, 30.48, 32.09, 32.47, 32.63),
-    ("Set14", 14): (26.00, 27.50, 28.58, 28.81, 28.87),
-    ("B100", 100): (25.96, 26.90, 27.57, 27.72, 27.77),
-    ("Urban100", 100): (23.14, 24.52, 26.04, 26.61, 26.82),
-}
 _NEWS = ("fades", "grows", "changes sign")
 _PROTOCOL_NAMES = {"y": "Y protocol: luminance, border cut", "rgb": "RGB protocol: all channels, whole image"}
 
@@ -78,11 +70,10 @@ def _primary_table(results: Results, ranked: bool) -> Markup:
 
 
 def _published(results: Results) -> Markup:
-    images = results.tests[0] if results.tests else None
-    if not images or images.scale != 4 or results.primary[1:] != ("y", "psnr") or images.degradation != "none":
+    if not results.tests or results.primary[1:] != ("y", "psnr"):
         return Markup()
-    scores = zip(_PUBLISHED_MODELS, _PUBLISHED.get((images.name, len(images)), ()), strict=False)
-    listed = ", ".join(f"{model} {value:.2f}" for model, value in scores)
+    images = results.tests[0]
+    listed = ", ".join(f"{published.NAMES[model]} {value:.2f}" for model, value in published.on_set(images).items())
     return blocks.caption(f"Published for {images.name}, at full size and budget: {listed} dB.") if listed else Markup()
 
 
