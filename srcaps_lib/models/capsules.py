@@ -30,7 +30,7 @@ class CapsuleConv(nn.Module):
             votes = self.votes(capsules.sum(3, keepdim=True))[0]
             routed = squash(votes / len(self.bias) + self.bias, self.squash_constant).to(votes.dtype)
         else:
-            routed, _ = route(self.votes(capsules), self.bias, self.routing_iterations, self.squash_constant)
+            routed = route(self.votes(capsules), self.bias, self.routing_iterations, self.squash_constant)
         return routed.reshape(*capsules.shape[:3], *self.bias.shape)
 
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from srcaps_lib.images.crops import widened
 from srcaps_lib.models.capsules import CapsuleBlock, CapsuleConv
 from srcaps_lib.models.network import Network
-from srcaps_lib.models.routing import route
+from srcaps_lib.models.routing import route_directly
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def look_inside(
 
     def record(layer: CapsuleConv, inputs: tuple[Tensor], output: Tensor) -> None:
         votes, iterations = layer.votes(inputs[0]), max(layer.routing_iterations, least_iterations)
-        later = [torch.stack(each) for each in route(votes, layer.bias, iterations, layer.squash_constant)[1]]
+        _, later = route_directly(votes, layer.bias, iterations, layer.squash_constant)
         couplings = torch.stack([torch.full_like(later[0], 1 / len(layer.bias)), *later])[..., 0].movedim(2, -1)
         lengths = output[0].norm(dim=-1).permute(2, 0, 1)
         couplings = couplings.unflatten(-1, crop.shape[2:])

@@ -14,7 +14,7 @@ from srcaps_lib.models.cost import count_parameters, multiply_adds_per_pixel
 from srcaps_lib.models.insides import look_inside
 from srcaps_lib.models.layers import Conv
 from srcaps_lib.models.plain import plain_srcaps
-from srcaps_lib.models.routing import route, squash
+from srcaps_lib.models.routing import route_by_products, route_directly, squash
 from tests.helpers import tiny_model
 
 PAPER_PARAMETERS = {
@@ -92,21 +92,23 @@ def routed_by_the_formulas(votes, bias, iterations, constant):
     return capsules, coupling
 
 
-def test_routing_follows_the_formulas_on_random_shapes():
+def test_both_forms_of_routing_follow_the_formulas_on_random_shapes():
     for inputs, outputs, atoms, iterations in torch.randint(2, 6, (20, 4)).tolist():
         votes = torch.randn(inputs - 1, 7, outputs, atoms).double().requires_grad_()
         bias = torch.randn(outputs, atoms).double().requires_grad_()
-        found, couplings = route(votes, bias, iterations, 0.5)
+        direct, couplings = route_directly(votes, bias, iterations, 0.5)
         expected, coupling = routed_by_the_formulas(votes, bias, iterations, 0.5)
         direction = torch.randn_like(expected)
-        torch.testing.assert_close(found, expected)
-        torch.testing.assert_close(torch.stack(couplings[-1])[..., 0], coupling)
-        torch.testing.assert_close(*(torch.autograd.grad(v, (votes, bias), direction) for v in (found, expected)))
+        torch.testing.assert_close(couplings[-1][..., 0], coupling)
+        gradients = torch.autograd.grad(expected, (votes, bias), direction)
+        for found in (direct, route_by_products(votes, bias, iterations, 0.5)):
+            torch.testing.assert_close(found, expected)
+            torch.testing.assert_close(torch.autograd.grad(found, (votes, bias), direction), gradients)
 
 
 def test_squash_and_routing_are_finite_at_zero():
     zero = torch.zeros(2, 3, 2, 4, requires_grad=True)
-    total = squash(zero).sum() + route(zero, torch.zeros(2, 4), 3, 1.0)[0].sum()
+    total = squash(zero).sum() + route_by_products(zero, torch.zeros(2, 4), 3, 1.0).sum()
     assert total == 0
     assert torch.autograd.grad(total, zero)[0].isfinite().all()
     torch.testing.assert_close(squash(torch.tensor([3.0, 4.0])), torch.tensor([0.6, 0.8]) * 25 / 26)
