@@ -21,7 +21,8 @@ def _local_means(maps: Tensor) -> Tensor:
     taps = torch.exp(
         -((torch.arange(WINDOW, device=maps.device, dtype=maps.dtype) - WINDOW // 2) ** 2) / (2 * _SIGMA**2)
     )
-    if maps.is_cpu and not maps.requires_grad:  # Scoring whole images, where OpenCV is ten times faster.
+    # Scoring whole images, where OpenCV is ten times faster.
+    if maps.is_cpu and maps.dtype == torch.float32 and not maps.requires_grad:
         window, inside = (taps / taps.sum()).numpy(), slice(WINDOW // 2, -(WINDOW // 2))
         blurred = (cv2.sepFilter2D(plane, -1, window, window)[inside, inside] for plane in maps[0].numpy())
         return torch.from_numpy(np.stack(list(blurred)))[None]

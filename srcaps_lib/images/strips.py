@@ -15,7 +15,7 @@ def by_strips(local: Callable[..., Tensor], *images: Tensor, reach: int = 0) -> 
     The map may lack a border, as that of a convolution without padding does.
     """
     height, width = images[0].shape[-2:]
-    count = math.ceil(height / max(_STRIP_PIXELS // width, _LEAST_ROWS))
+    count = math.ceil(height / max(_STRIP_PIXELS // max(width, 1), _LEAST_ROWS))
     if count <= 1:
         return local(*images)
     filled = 0

@@ -51,6 +51,18 @@ def make_fabric(device: torch.device, precision: str, devices: int = 1, has_idle
     )
 
 
+def _set_up_compiler() -> None:
+    import torch._dynamo
+    import torch._inductor.config
+
+    # Or an arm that hooks a layer would get the control's compiled code, and train as the control does.
+    torch._dynamo.config.skip_nnmodule_hook_guards = False
+    # A study compiles the same code for many architectures, and past this limit torch silently stops compiling.
+    torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 4096
+    # Or torch builds a test program for each of the CPU's instruction sets, which takes longer than our kernels.
+    torch._inductor.config.cpp.vec_isa_ok = True
+
+
 class Stepper:
     """A recipe's network, loss and optimiser, as `seed` starts them."""
 
@@ -172,13 +184,7 @@ class Stepper:
 
     def compile(self, lr: Tensor, hr: Tensor, whole: bool | None = None) -> None:
         """Compile for batches like this one, if that keeps the gradient. By default, whole only on a single GPU."""
-        import torch._dynamo
-        import torch._inductor.config
-
-        # Or torch builds a test program for each of the CPU's instruction sets, which takes longer than our kernels.
-        torch._inductor.config.cpp.vec_isa_ok = True
-        # A study compiles the same code for many architectures, and past this limit torch silently stops compiling.
-        torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 4096
+        _set_up_compiler()
         if whole is None:
             whole = self.fabric.device.type == "cuda" and self.fabric.world_size == 1
         parts: list[nn.Module]
@@ -190,6 +196,8 @@ class Stepper:
             parts = [self.objective]
         if not parts:
             return
+        if self.recipe.has_own_network:  # It may differ from the last network in a way that torch does not look for.
+            torch.compiler.reset()
         expected = self._trial_gradient(lr, hr)
         self.compiled = parts
         for part in self.compiled:

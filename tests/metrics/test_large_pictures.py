@@ -10,6 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from srcaps_lib.data.sources import built_in_photo
 from srcaps_lib.images import quantize, read_image, resize, strips
+from srcaps_lib.images.ssim import ssim_maps
 from srcaps_lib.metrics import flip_map, score
 
 
@@ -79,3 +80,16 @@ def test_scoring_makes_no_array_larger_than_the_picture():
     with Largest() as largest:
         values = score(sr, hr, 4, "y") | score(sr, hr, 4, "rgb")
     assert len(values) == 6 and largest.bytes <= hr.nbytes
+
+
+@pytest.mark.parametrize("size", [(40, 8), (8, 40), (8, 8)], ids=str)
+def test_a_picture_that_is_all_border_has_no_score(size):
+    picture = torch.rand(3, *size)
+    assert np.isnan(list(score(picture, picture, 4, "y").values())).all()
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64], ids=str)
+def test_ssim_maps_take_any_float(dtype):
+    sr, hr = (image[None] for image in pair(40, 40))
+    found, expected = ssim_maps(sr.to(dtype), hr.to(dtype))[0], ssim_maps(sr, hr)[0]
+    assert found.mean().item() == pytest.approx(expected.mean().item(), abs=0.05)

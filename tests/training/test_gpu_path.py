@@ -215,3 +215,25 @@ def test_a_forecast_does_not_divide_the_time_of_runs_that_share_a_gpu(tiny, pret
     studies = studies_of("ablation", tiny(device="auto", loss="l2"))
     found = forecast.forecast(studies, planning.Planner(studies))
     assert found.workers == 4 and found.seconds == pytest.approx(found.runs.seconds.sum())
+
+
+def test_a_hook_counts_although_a_network_without_it_was_compiled_before(tiny, monkeypatch):
+    def damp(network):
+        network.body[0].layers[0].register_forward_hook(lambda layer, inputs, output: 0.9 * output)
+
+    def compile_quickly(module, **options):
+        module._compiled_call_impl = torch.compile(module._call_impl, backend="eager")
+
+    monkeypatch.setattr(torch.nn.Module, "compile", compile_quickly)
+    monkeypatch.setitem(VARIANTS, "damp", damp)
+    torch._dynamo.reset()
+    for variant in ("none", "damp", "none"):
+        job = one_job(tiny(variant=variant, start="random", precision="float32"))
+        batch, gradients = job.patches(torch.device("cpu")).batch(0), []
+        for compiles in (False, True):
+            stepper = Stepper(job.recipe, 0, make_fabric(torch.device("cpu"), "float32"))
+            if compiles:
+                stepper.compile(*batch)
+            stepper.backward(0, *batch)
+            gradients.append(stepper.model.body[0].layers[0].conv.weight.grad)
+        assert stepper.compiled and (gradients[1] - gradients[0]).norm() < 1e-3 * gradients[0].norm()

@@ -46,7 +46,7 @@ class Publication:
 
     def results_table(self) -> Section | None:
         table = self.tables.get("results")
-        return section("The paper's table of results", formats.as_html(table)) if table else None
+        return section("Results, in the paper's layout", formats.as_html(table)) if table else None
 
     def ablation_table(self) -> Section | None:
         shown = [formats.as_html(self.tables[name]) for name in ("ablation", "effects") if name in self.tables]

@@ -153,9 +153,10 @@ def ablation_table(results: Results, labels: Labels) -> Table | None:
             row[dataset, "Against"] = Cell(labels.get(found.control, found.control))
         rows.append(row)
 
-    seeds = max(map(len, results.runs.values()))
+    counts = {len(runs) for runs in results.runs.values()}
+    seeds = f"up to {max(counts)}" if len(counts) > 1 else str(max(counts))
     against = labels.get(controls[0], controls[0]) if len(controls) == 1 else "each arm's control"
-    spread = f"Means over {seeds} seeds, with 95% t intervals" if seeds > 1 else "One seed each"
+    spread = f"Means over {seeds} seeds, with 95% t intervals" if max(counts) > 1 else "One seed each"
     return Table(
         f"{spread}{_under(results)}. Δ is the difference from {against}, paired by seed. {results.meter}", [rows]
     )

@@ -46,8 +46,8 @@ def beside_published(results: Results) -> Section:
     cells = [_cells(results, column) for column in columns.values()]
     rows = [[arm, *(column.get(arm, "") for column in cells)] for arm in models]
     text = (
-        "PSNR in dB at x4. The figures for Set14's barbara and DIV2K's 0891 are from the authors' slides, and those "
-        "for whole sets from RCAN's paper. They are for the full sizes and schedules, and are repeated for each loss."
+        "PSNR in dB at x4. The figures for Set14's barbara and DIV2K's 0891 are from the authors' slides, and any "
+        "for a whole set from RCAN's paper. They are for the full sizes and schedules, and are repeated for each loss."
     )
     if not any(heading.endswith("ours") for heading in columns):
         text += " To see ours beside them, test on Set14 or DIV2K_valid: srcaps download fetches those."

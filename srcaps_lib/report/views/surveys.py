@@ -43,7 +43,7 @@ def inventory(groups: list[Results], notes: list[str]) -> Section:
         )
     else:
         body = join(
-            blocks.paragraph("There are no finished runs to analyse yet. This makes some in a few minutes:"),
+            blocks.paragraph("There are no runs to analyse yet. This makes some in a few minutes:"),
             blocks.command("papermill notebooks/ablation.ipynb outputs/ablation.ipynb -p loss sobel_l1"),
         )
     notes = list(map(public_text, notes))
