@@ -74,7 +74,7 @@ def test_edited_code_gets_its_own_run_and_the_old_one_is_found_again(tiny, defin
 @pytest.mark.parametrize(
     ("target", "value"),
     [
-        ("srcaps_lib.losses.fixed._SCALE_WEIGHTS", (0.1, 0.2, 0.3, 0.2, 0.2)),
+        ("srcaps_lib.images.ssim._SCALE_WEIGHTS", (0.1, 0.2, 0.3, 0.2, 0.2)),
         ("srcaps_lib.models.routing._TINY", 0.01),
         ("srcaps_lib.models.network.SUPERVISION_WEIGHTS", (0.5, 0.4, 1)),
         ("srcaps_lib.models.upnet._TAPS", {2: ((0.25, 0.75, 0), (0, 0.75, 0.25))}),
