@@ -22,13 +22,17 @@ LONGEST = {
     "loss": "sobel_l1,l1+0.1*sobel,adaptive",
     "variant": "interpolation_skip,uniform_routing,no_capsules",
 }
+EDGE_WEIGHTS = {"l1+0.03*sobel": 0.03, "l1+0.1*sobel": 0.1, "l1+0.3*sobel": 0.3, "sobel_l1": 1}
+WEIGHTS = {"tune": None, "across": "steps=600,2400", "loss": [*EDGE_WEIGHTS, "l1+3*fft"]}
+AUTHORS_WEIGHT = 1 / 8
 
 
 def studies() -> dict[str, dict[str, Any]]:
     shared = read_params(workbook.resolve("params/findings.yaml"))
     ready = sorted(path for path in workbook.resolve("params/studies").glob("*.yaml") if path.stem != "everything")
     found = {path.stem: read_params(path) | shared for path in ready}
-    return found | {"baselines": shared | {"model": PAPER_MODELS}, "longest": shared | LONGEST}
+    others = {"baselines": {"model": PAPER_MODELS}, "longest": LONGEST, "weights": WEIGHTS}
+    return found | {name: shared | changes for name, changes in others.items()}
 
 
 def measured(study: str, parameters: dict[str, Any]) -> pd.DataFrame:
@@ -84,12 +88,29 @@ def effect_against_budget(effects: pd.DataFrame) -> Figure:
     return figure
 
 
+def effect_against_weight(effects: pd.DataFrame) -> Figure:
+    figure, axes = _canvas(7, 3.4)
+    axes.axhspan(-MARGIN, MARGIN, color="#e3edf8")
+    axes.axhline(0, color="black", linewidth=1)
+    axes.axvline(AUTHORS_WEIGHT, color="grey", linestyle=":", label="The authors' code")
+    for steps, rows in effects[effects.arm.isin(list(EDGE_WEIGHTS))].groupby("steps"):
+        radii = rows.difference_high - rows.difference
+        axes.errorbar(rows.arm.map(EDGE_WEIGHTS), rows.difference, radii, fmt="o-", label=f"{steps:,} steps")
+    axes.set(xscale="log", xlabel="Weight of the Sobel term", ylabel=DIFFERENCE)
+    axes.set_xticks(list(EDGE_WEIGHTS.values()), list(map(str, EDGE_WEIGHTS.values())))
+    axes.minorticks_off()
+    axes.legend(loc="lower left", frameon=False)
+    return figure
+
+
 if __name__ == "__main__":
     folder = workbook.resolve("docs/findings")
     for name in sys.argv[1:] or studies():
         files.write_csv(folder / f"{name}.csv", measured(name, studies()[name]).round(5))
     summary = pd.concat(pd.read_csv(folder / f"{name}.csv") for name in studies())
     effects = summary.query("dataset == 'Set14' and metric == 'psnr' and control.notna()")
+    effect_against_weight(effects[effects.study == "weights"]).savefig(folder / "weights.png")
+    effects = effects[effects.study != "weights"]  # The others have tuned rates.
     forest(effects[effects.study != "baselines"]).savefig(folder / "forest.png")
     effect_against_budget(effects).savefig(folder / "budget.png")
 
