@@ -62,7 +62,7 @@ def read_scores(folder: Path, metrics: Metrics | None = None) -> pd.DataFrame:
     if metrics is None:
         return scores
     current = ["/".join(key) for key, now in metrics.items() if agree(now, stored.get("/".join(key), {}))]
-    return scores if set(stored) <= set(current) else scores[_names(scores).isin(current)]
+    return scores[_names(scores).isin(current)]
 
 
 def write_scores(folder: Path, scores: pd.DataFrame, metrics: Metrics) -> None:
