@@ -374,7 +374,7 @@ class Evaluation(Group):
     )
     runs: kinds.RunFilters = setting(
         (),
-        "Which runs to analyse. Unless set, all but smoke trials",
+        "Which runs to analyse. Unless set, all but smoke tests",
         notebooks=("analysis",),
         more="Settings like `steps=600,model=srcaps,model=edsr`, patterns for folders like `edsr-*`, or `all`",
     )

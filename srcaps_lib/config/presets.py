@@ -47,7 +47,7 @@ def preset_values(name: str) -> dict[str, Any]:
     return values | {"preset": next(iter(chain))}
 
 
-def is_trial(name: str) -> bool:
+def is_smoke_test(name: str) -> bool:
     """Whether it only shows that everything runs."""
     return "smoke" in preset_chain(name)
 

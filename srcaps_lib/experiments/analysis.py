@@ -12,7 +12,7 @@ from srcaps_lib import runs
 from srcaps_lib.base.errors import StorageError, WorkbookError
 from srcaps_lib.base.files import numbered
 from srcaps_lib.config import Request, Role, names_with
-from srcaps_lib.config.presets import from_preset, is_trial
+from srcaps_lib.config.presets import from_preset, is_smoke_test
 from srcaps_lib.data.cache import ImageSet, read_index
 from srcaps_lib.data.degradation import NONE
 from srcaps_lib.experiments.cost_meter import CostMeter
@@ -49,8 +49,10 @@ def read_groups(request: Request) -> tuple[list[Results], list[str]]:
                 left_out["tuning trials"] += 1
             elif not is_chosen(run, settings.runs):
                 left_out["not chosen by runs"] += 1
-            elif run.config.recipe.budget.steps <= smoke_steps and not (settings.runs or is_trial(settings.preset)):
-                left_out["smoke trials, which -p runs all includes"] += 1
+            elif run.config.recipe.budget.steps <= smoke_steps and not (
+                settings.runs or is_smoke_test(settings.preset)
+            ):
+                left_out["smoke tests, which -p runs all includes"] += 1
             elif not run.is_over:
                 notes.append(f"{run.name} is not finished yet.")
             else:
@@ -196,7 +198,7 @@ def _by_test_set(
             primary=(name, *request.settings.primary),
             tests=(tests.subset(tests.entries, name),) if tests else (),
             margin=request.settings.margin,
-            is_trial=all(config.is_trial for config in configs),
+            is_smoke_test=all(config.is_trial for config in configs),
             families=pairing.families,
             budget=_budget_in_words(configs),
             tuned_settings=pairing.tuned_settings,

@@ -16,7 +16,7 @@ from srcaps_lib.base.own_code import explained
 from srcaps_lib.base.workbook import short_name
 from srcaps_lib.config import Settings
 from srcaps_lib.config.keywords import entries_in
-from srcaps_lib.config.presets import is_trial
+from srcaps_lib.config.presets import is_smoke_test
 from srcaps_lib.data.degradation import NONE
 from srcaps_lib.data.splits import Splits, load_splits
 from srcaps_lib.experiments.crop_choice import chosen_crop
@@ -84,7 +84,7 @@ class Planner:
             self.own_code.definitions(entries_in(arm.model, arm.variant, arm.loss, arm.augmentation), arm.optimizer)
         self.metrics = try_metrics(self.settings.scored)
 
-        self.is_trial = is_trial(self.settings.preset)
+        self.is_smoke_test = is_smoke_test(self.settings.preset)
         for study in studies:
             self._check_starts_have(study)
         self.network_sizes = [self._parameters(arm) for arm in arms if not arm.learning_rate and self._is_fresh(arm)]
@@ -124,7 +124,7 @@ class Planner:
             behaviour=readings,
             code=self.own_code.pieces(recipe),
             restless=self._once(("restless", *recipe.own_code), lambda: self.own_code.changed_by_running(recipe)),
-            is_trial=self.is_trial,
+            is_smoke_test=self.is_smoke_test,
             steps_per_worker=self._steps_per_worker[_network_of(recipe)],
         )
 

@@ -76,7 +76,7 @@ class Results:
     condition: str = ""
     position: float = 0  # Of its condition among the others, from the least to the most.
     has_verdicts: bool = True  # Of several conditions, only the last has.
-    is_trial: bool = False  # Its scores mean nothing.
+    is_smoke_test: bool = False  # Its scores mean nothing.
     look: int = 1  # It is higher if fewer seeds were inconclusive before.
     families: list[Family] = field(default_factory=list)  # In the analysis, the arms of each study.
     starts: dict[str, str] = field(default_factory=dict)  # For each fine-tuned arm, the arm that is its start.
@@ -214,7 +214,7 @@ class Results:
             if draw.run and not self.failed(draw.arm):
                 arms = draw.arm, BICUBIC, self.starts.get(draw.arm, "")
                 score, bicubic, start = (self._mean(arm, draw.seed) for arm in arms)
-                found = gap_to_reference(score, bicubic, start, self.metric, self.is_trial)
+                found = gap_to_reference(score, bicubic, start, self.metric, self.is_smoke_test)
                 if found and (draw.arm not in worst or found[1] > worst[draw.arm][2]):
                     worst[draw.arm] = draw.run, *found
 
@@ -224,7 +224,7 @@ class Results:
             control = self.controls.get(arm, "")
             has_healthy_control = control in self.runs and control not in worst and not self.failed(control)
             start, bicubic = (self._mean(name, run.config.seed) for name in (self.starts.get(arm, ""), BICUBIC))
-            began_below = gap_to_reference(start, bicubic, math.nan, self.metric, is_trial=False) is not None
+            began_below = gap_to_reference(start, bicubic, math.nan, self.metric, is_smoke_test=False) is not None
             cause = likely_cause(run, tested_degradation, has_healthy_control, began_below)
             shortfalls[arm] = Shortfall(reference, gap, cause)
         return shortfalls

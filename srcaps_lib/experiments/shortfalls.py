@@ -18,14 +18,14 @@ class Shortfall:
 
 
 def gap_to_reference(
-    score: float, bicubic: float, start: float, metric: Metric, is_trial: bool
+    score: float, bicubic: float, start: float, metric: Metric, is_smoke_test: bool
 ) -> tuple[str, float] | None:
     """What one run's score falls short of, and by how much. A reference that it does not have is NaN."""
     sign = 1 if metric.higher_is_better else -1
     under_bicubic, under_start = sign * (bicubic - score), sign * (start - score)
     clear_loss = _CLEAR_LOSS_IN_DB if metric.unit == "dB" else _CLEAR_SHARE_OF_A_LEAD * abs(start - bicubic)
     # A trial ends about where the interpolating start began, which may be a little under bicubic.
-    if under_bicubic > (clear_loss if is_trial else 0):
+    if under_bicubic > (clear_loss if is_smoke_test else 0):
         return "bicubic", under_bicubic
     if under_start > clear_loss:
         return "its start", under_start

@@ -215,7 +215,7 @@ def _results(study: Study, tunings: Tunings, planner: Planner, finished: Finishe
         margin=settings.margin,
         condition=study.condition,
         position=study.position,
-        is_trial=planner.is_trial,
+        is_smoke_test=planner.is_smoke_test,
         starts=starts,
         budget=_budget_in_words(first),
         jobs=jobs,

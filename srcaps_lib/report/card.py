@@ -54,14 +54,14 @@ def headline(results: Results) -> tuple[str, str]:
             sentence += f", {fairness(results)}"
     if results.condition:
         sentence += f", under {results.condition}"
-    if is_trial(results):
-        return kind if troubles else "", f"A trial, whose scores mean nothing. {sentence}."
+    if is_smoke_test(results):
+        return kind if troubles else "", f"A smoke test, whose scores mean nothing. {sentence}."
     return kind, f"{sentence}."
 
 
-def is_trial(results: Results) -> bool:
+def is_smoke_test(results: Results) -> bool:
     steps = [runs[0].config.recipe.budget.steps for runs in results.runs.values() if runs]
-    return results.is_trial or 0 < max(steps, default=0) < _LEAST_STEPS
+    return results.is_smoke_test or 0 < max(steps, default=0) < _LEAST_STEPS
 
 
 def _name(arm: str) -> str:
@@ -228,7 +228,7 @@ def _of_seeds(results: Results) -> Iterator[str]:
     for row in effects.dropna(subset="seeds_needed").itertuples():
         seeds = f"over {MOST_SEEDS} seeds" if math.isinf(row.seeds_needed) else f"about {row.seeds_needed:.0f} seeds"
         needs.append(f"{seeds} for {row.arm}" if len(effects) > 1 else seeds)
-    if needs and results.jobs and not is_trial(results):
+    if needs and results.jobs and not is_smoke_test(results):
         yield (
             f"Inconclusive does not mean no effect. At this spread, a verdict would take {'; '.join(needs)}. Raise "
             "seeds to that in one go: each further look is tested more strictly, and the estimate allows for one."

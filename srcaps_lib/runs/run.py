@@ -47,7 +47,7 @@ class RunConfig(BaseModel):
     train_data: str
     train_pictures: list[dict[str, str]]  # Signatures, by which later test sets are checked for shared pictures.
     has_unknown_pictures: bool = False  # It was fine-tuned from weights that do not say what they were trained on.
-    is_trial: bool = False  # It was made under the smoke preset.
+    is_trial: bool = False  # It is a smoke test. Stored runs have this name.
     # The rest are from format 3, and describe the weights that it was fine-tuned from, if any.
     start_checksum: str | None = None
     start_origin: str | None = None

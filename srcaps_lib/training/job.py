@@ -32,7 +32,7 @@ class Job:
     behaviour: Behaviour
     code: dict[str, str]  # A hash of each piece of the user's code.
     restless: tuple[str, ...]  # The pieces that change as it runs, such as a list that it logs to.
-    is_trial: bool = False
+    is_smoke_test: bool = False
     extra_validation: MetricKey | None = None  # Followed beside PSNR.
     gpu_share: float = 1.0
     steps_per_worker: float = 0  # Of all the study's runs of this network, which one compilation serves.
@@ -59,7 +59,7 @@ class Job:
             multiply_adds_per_pixel=self.multiply_adds_per_pixel,
             train_data=self.data.train.name,
             train_pictures=_once_each(self.data.train.signatures),
-            is_trial=self.is_trial,
+            is_trial=self.is_smoke_test,
         )
         if self.start:
             earlier = self.start.description

@@ -49,8 +49,8 @@ def test_an_arm_clearly_below_its_start_did_not_train(brief):
 
 def test_a_smoke_run_is_a_trial_at_any_length(brief):
     page = train(**brief, steps=25).save_report()
-    assert "A trial, whose scores mean nothing." in (page.parents[1] / "index.html").read_text()
-    assert "A trial, whose scores mean nothing" in analyse().show("inventory").body
+    assert "A smoke test, whose scores mean nothing." in (page.parents[1] / "index.html").read_text()
+    assert "A smoke test, whose scores mean nothing" in analyse().show("inventory").body
 
 
 def test_adding_seeds_to_an_inconclusive_study_is_a_second_look(brief, monkeypatch):

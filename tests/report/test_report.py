@@ -240,7 +240,7 @@ def test_analysis_labels_by_settings_and_takes_the_chosen_runs(brief):
         "srcaps l1 routing_iterations=1",
         "srcaps l1 optimizer=Adam optimizer_options={}",
     }
-    assert "2 smoke trials" in str(report) and len(analyse(runs="all").groups) == 2
+    assert "2 smoke tests" in str(report) and len(analyse(runs="all").groups) == 2
     assert len(analyse(runs="optimizer=muon,steps=8,steps=9").runs) == 4
     assert len(analyse(runs="*sobel*").runs) == 1
 

@@ -169,6 +169,14 @@ def test_lpips_is_the_cpus(vgg):
     assert score(sr, hr, 4, "rgb", ["lpips"], "cuda") == pytest.approx(score(sr, hr, 4, "rgb", ["lpips"]), rel=1e-3)
 
 
+def test_a_study_leaves_the_callers_random_numbers_alone(tiny, device):
+    torch.manual_seed(7)
+    expected = torch.rand(3, device=device)
+    torch.manual_seed(7)
+    complete(one_job(tiny(device=device, steps=1)))
+    assert torch.equal(torch.rand(3, device=device), expected)
+
+
 @pytest.mark.gpu
 def test_workers_share_a_gpu(tiny):
     results = results_of(
@@ -195,3 +203,12 @@ def test_a_step_never_waits_for_the_device(tiny, compiled):
 def test_compiled_gradients_are_the_plain_networks(tiny):
     """It has the graph of the test above, so it need not wait for the compiler again."""
     check_gradients(tiny, compiled=True, device="cuda", precision="auto", loss=EVERY_KIND_OF_LOSS)
+
+
+@pytest.mark.gpu
+def test_compiled_steps_draw_their_own_random_numbers(tiny):
+    """A CUDA graph is replayed, yet each step must draw anew, and the same when it is taken again."""
+    job = one_job(tiny(device="cuda", model="srcnn", start="random", augmentation="colours"))
+    stepper, patches = settled_stepper(job, compiled=True)
+    first, second, first_again = (stepper.backward(step, *patches.batch(0)).item() for step in (7, 8, 7))
+    assert first == pytest.approx(first_again, rel=1e-5) and first != pytest.approx(second, rel=1e-3)

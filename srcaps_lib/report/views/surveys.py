@@ -19,7 +19,7 @@ def count(groups: list[Results]) -> str:
 
 
 def _budget(group: Results) -> str:
-    return f"{group.budget}. A trial, whose scores mean nothing" if card.is_trial(group) else group.budget
+    return f"{group.budget}. A smoke test, whose scores mean nothing" if card.is_smoke_test(group) else group.budget
 
 
 def inventory(groups: list[Results], notes: list[str]) -> Section:

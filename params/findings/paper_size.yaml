@@ -1,0 +1,14 @@
+# The paper's own network, beside plain convolutions and EDSR. It goes after params/findings.yaml, and needs a GPU.
+preset: quick
+model: srcaps,edsr
+variant: no_capsules
+size: paper
+steps: 6000
+batch_size: 16
+patch_size: 128
+augmentation: colours  # The run sees each pixel dozens of times.
+tune: null
+across: null
+validations: 6
+protocols: y,rgb
+metrics: psnr,ssim

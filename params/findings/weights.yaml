@@ -1,0 +1,5 @@
+# The Sobel term by its weight, and an FFT term, at the default rate. It goes after params/findings.yaml.
+preset: quick
+loss: l1+0.03*sobel,l1+0.1*sobel,l1+0.3*sobel,sobel_l1,l1+3*fft
+tune: null
+across: steps=600,2400
