@@ -35,7 +35,8 @@ def test_runs_and_community_weights_are_offered_and_every_control_changes_its_pi
     for changes in ({}, {"steps": 1}, {"seed": TRIAL_SEED}):
         train_one(tiny(**{"steps": 2} | changes))
     bench = widgets.Bench(test_data="test", methods=["bicubic", community_file("Compact")])
-    assert bench.methods.options == ("bicubic", "net.pth", "srcaps l1 steps=1, seed 0", "srcaps l1, seed 0")
+    runs = "srcaps l1 steps=1, seed 0 (smoke test)", "srcaps l1, seed 0 (smoke test)"
+    assert bench.methods.options == ("bicubic", "net.pth", *runs)
     bench.side.value, bench.methods.value = 24, bench.methods.options
     zoom, *others = panels = [make(bench) for make in MAKERS]
     pairs = [(panel, control) for panel in (*panels, *zoom.below) for control in panel.controls]
@@ -47,6 +48,14 @@ def test_runs_and_community_weights_are_offered_and_every_control_changes_its_pi
             control.value = high if control.value < high else low
             assert panel.picture.value != before and "<img" in panel.picture.value, control.description
     assert "net.pth" in zoom.picture.value and "srcaps l1, seed 0" in others[0].picture.value
+
+
+def test_smoke_tests_come_last_and_never_take_a_real_runs_plain_label(tiny):
+    train_one(tiny(preset="quick", size="tiny", patch_size=24, steps=2))
+    for seed in (0, 1):
+        train_one(tiny(steps=1, seed=seed))
+    smoke_tests = "srcaps l1, seed 0 (smoke test)", "srcaps l1, seed 1 (smoke test)"
+    assert widgets.Bench(test_data="test", methods="bicubic").methods.options[1:] == ("srcaps l1, seed 0", *smoke_tests)
 
 
 def test_the_capsule_panel_opens_on_a_network_whose_votes_can_agree(bench):

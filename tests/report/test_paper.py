@@ -140,6 +140,11 @@ def test_a_wrong_crop_or_label_is_refused_before_training(brief, changes, messag
     assert not Path("outputs/runs").exists()
 
 
+def test_the_methods_paragraph_names_a_variant(brief):
+    report = ablate(**brief, variant="partial_conv", steps=1, seeds=1, metrics="psnr")
+    assert "The network is changed by partial_conv, in the arms that use this." in str(report.show("methods"))
+
+
 def test_the_guides_example_compiles(small_data):
     guide = (ROOT / "docs/publishing.md").read_text()
     short = {"steps": 1, "seeds": 1, "precision": "float32", "protocols": "y", "metrics": "psnr,ssim"}

@@ -1,11 +1,13 @@
 """A methods paragraph, made from what the runs recorded."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from srcaps_lib.augmentations import NO_AUGMENTATION
 from srcaps_lib.data.cache import ImageSet
 from srcaps_lib.data.degradation import NONE
 from srcaps_lib.experiments.results import Results
+from srcaps_lib.models import NO_VARIANT
 from srcaps_lib.runs import Run, RunConfig
 
 _SCHEDULES = {
@@ -49,13 +51,14 @@ def _of_training(groups: list[Results]) -> Iterator[str]:
         f"{said(lambda config: config.train_data)}, {_starts(groups, configs)}, for {of_budget('steps', ',')} steps "
         f"with the loss {said(lambda config: config.recipe.loss)}."
     )
+    yield from _where_used([config.recipe.variant for config in configs], "The network is changed by {}")
     yield (
         f"Each step takes {of_budget('batch_size')} random patches of {of_budget('patch_size')} pixels square in the "
         "high-resolution image, randomly flipped and turned by multiples of 90 degrees."
     )
     yield from _of_inputs("training", [job.data.train for results in groups for job in results.jobs.values()])
-    yield from _where_used(configs, "degradation", "The inputs are degraded by {}")
-    yield from _where_used(configs, "augmentation", "Each batch is further augmented by {}")
+    yield from _where_used(_values(configs, "degradation"), "The inputs are degraded by {}")
+    yield from _where_used(_values(configs, "augmentation"), "Each batch is further augmented by {}")
     yield (
         f"The optimiser is {said(_optimizer)}. The learning rate is {of_budget('learning_rate', 'g')}, "
         f"{said(lambda config: _SCHEDULES[config.recipe.budget.schedule])}."
@@ -70,9 +73,12 @@ def _scales(groups: list[Results]) -> str:
     return _listed([f"×{scale}" for scale in sorted(scales)])
 
 
-def _where_used(configs: list[RunConfig], setting: str, sentence: str) -> Iterator[str]:
-    values = [getattr(config.recipe.budget, setting) for config in configs]
-    used = [str(value) for value in values if value not in (None, NONE, NO_AUGMENTATION)]
+def _values(configs: list[RunConfig], setting: str) -> list[Any]:
+    return [getattr(config.recipe.budget, setting) for config in configs]
+
+
+def _where_used(values: list[Any], sentence: str) -> Iterator[str]:
+    used = [str(value) for value in values if value not in (None, NONE, NO_AUGMENTATION, NO_VARIANT)]
     if used:
         ending = "." if len(used) == len(values) else ", in the arms that use this."
         yield sentence.format(_listed(used, "or")) + ending
@@ -110,9 +116,9 @@ def _of_extras(groups: list[Results], configs: list[RunConfig]) -> Iterator[str]
         is_everywhere = all(results.tunings.keys() == results.runs.keys() for results in groups)
         arms = "each arm" if is_everywhere else "the tuned arms"
         yield f"For {arms}, {_listed(tuned)} was chosen on validation images with a separate seed."
-    yield from _where_used(configs, "loss_learning_rate", "The loss's own parameters have the rate {}")
-    yield from _where_used(configs, "gradient_clip", "The gradient's norm is clipped at {}")
-    yield from _where_used(configs, "ema", "We evaluate a moving average of the weights, with decay {}")
+    yield from _where_used(_values(configs, "loss_learning_rate"), "The loss's own parameters have the rate {}")
+    yield from _where_used(_values(configs, "gradient_clip"), "The gradient's norm is clipped at {}")
+    yield from _where_used(_values(configs, "ema"), "We evaluate a moving average of the weights, with decay {}")
 
 
 def _of_seeds(by_arm: list[list[Run]]) -> Iterator[str]:

@@ -20,7 +20,7 @@ from srcaps_lib.images import bicubic, crop_to_multiple, downscale
 from srcaps_lib.images.crops import Window, busiest_window
 from srcaps_lib.report.widgets.controls import WIDE_LABEL, row, slider
 from srcaps_lib.report.widgets.own_pictures import OwnPictures
-from srcaps_lib.runs import TRIAL_SEED
+from srcaps_lib.runs import TRIAL_SEED, Run
 from srcaps_lib.upscale import upscale
 
 Pair = tuple[Tensor, Tensor]
@@ -97,11 +97,15 @@ class Bench:
 
 
 def _finished_runs(outputs: Path, scale: int) -> dict[str, str]:
-    """Their folders by their labels, without tuning trials."""
-    configs = {}
+    """Their folders by their labels, without tuning trials. Smoke tests are labelled apart, and come last."""
+    real, smoke_tests = [], []
     for run in oldest_first(outputs):
         with suppress(StorageError):
             if run.is_done and run.config.seed != TRIAL_SEED and run.config.recipe.budget.scale == scale:
-                configs[str(run.folder)] = run.config
-    labelled = zip(labels(list(configs.values())), configs.items(), strict=True)
-    return dict(sorted((f"{label}, seed {config.seed}", folder) for label, (folder, config) in labelled))
+                (smoke_tests if run.config.is_trial else real).append(run)
+    return _by_label(real) | _by_label(smoke_tests, " (smoke test)")
+
+
+def _by_label(runs: list[Run], ending: str = "") -> dict[str, str]:
+    labelled = zip(labels([run.config for run in runs]), runs, strict=True)
+    return dict(sorted((f"{label}, seed {run.config.seed}{ending}", str(run.folder)) for label, run in labelled))
