@@ -52,9 +52,11 @@ def _restore_generators(states: tuple[Any, Any, Any]) -> None:
 def seeded(seed: int = 0) -> Iterator[None]:
     """Afterwards the caller's generators go on as if nothing had been drawn."""
     before = _generator_states()
+    gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
     try:
-        seed_generators(seed)
-        yield
+        with torch.random.fork_rng(gpus):
+            seed_generators(seed)
+            yield
     finally:
         _restore_generators(before)
 

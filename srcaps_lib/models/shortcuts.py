@@ -11,6 +11,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
+from srcaps_lib.base.hardware import gpu_convolutions
 from srcaps_lib.base.randomness import seeded
 from srcaps_lib.models.capsules import CapsuleBlock, CapsuleConv
 from srcaps_lib.models.fused_layers import EvenBlock, OneStepUPNet
@@ -55,7 +56,7 @@ def _fuse_layers(network: nn.Module) -> None:
 
 
 def _output(network: nn.Module, image: Tensor) -> Tensor:
-    with seeded(), torch.autocast(image.device.type, enabled=False):
+    with seeded(), torch.autocast(image.device.type, enabled=False), gpu_convolutions(tuned=False):
         return network(image.clone())
 
 
