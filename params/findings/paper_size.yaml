@@ -4,6 +4,7 @@ model: srcaps,edsr
 variant: no_capsules
 size: paper
 steps: 6000
+seeds: 2
 batch_size: 16
 patch_size: 128
 augmentation: colours  # The run sees each pixel dozens of times.
