@@ -39,7 +39,8 @@ def _usable_gpu(name: str) -> torch.device:
     except (RuntimeError, AssertionError) as error:
         raise SettingsError(
             f"The driver lists {name}, but torch {torch.__version__} cannot use it: {str(error).splitlines()[0]} "
-            "Usually the driver or the GPU is too old for this build. Install a torch that suits them "
+            "If it worked until now, a CUDA error has spoilt this process: start it again, and the runs resume. "
+            "Otherwise the driver or the GPU is probably too old for this build. Install a torch that suits them "
             "(https://pytorch.org/get-started/locally/), choose another GPU, or set device to cpu."
         ) from None
     return torch.device(name)

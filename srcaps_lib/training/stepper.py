@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 _FABRIC_PRECISIONS: dict[str, Any] = {"float32": "32-true", "bf16": "bf16-mixed", "float16": "16-mixed"}
 _TRIAL_SIDE = 8  # Input pixels, for trying shortcuts on our own networks.
+_LARGE_CAPSULES = 2_000_000  # Parameters. Ten times the small SRCaps's, and a seventh of the paper's.
 _COMPILED_TOLERANCE = 0.25  # Of the gradient's length. In bf16, rounding alone moves it by several percent.
 
 
@@ -51,6 +52,16 @@ def make_fabric(device: torch.device, precision: str, devices: int = 1, has_idle
     )
 
 
+def _capsule_blocks(model: nn.Module) -> list[nn.Module]:
+    return [part for part in model.modules() if isinstance(part, CapsuleBlock)]
+
+
+def compiles_whole(model: nn.Module, device: torch.device, devices: int) -> bool:
+    """Otherwise only its capsule blocks are compiled. They share one graph, so large ones are ready much sooner."""
+    in_capsules = sum(weights.numel() for block in _capsule_blocks(model) for weights in block.parameters())
+    return device.type == "cuda" and devices == 1 and in_capsules < _LARGE_CAPSULES
+
+
 def _set_up_compiler() -> None:
     import torch._dynamo
     import torch._inductor.config
@@ -59,6 +70,8 @@ def _set_up_compiler() -> None:
     torch._dynamo.config.skip_nnmodule_hook_guards = False
     # A study compiles the same code for many architectures, and past this limit torch silently stops compiling.
     torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 4096
+    # Or compiled code would draw other random numbers than its uncompiled control, and than the check of its gradient.
+    torch._inductor.config.fallback_random = True
     # Or torch builds a test program for each of the CPU's instruction sets, which takes longer than our kernels.
     torch._inductor.config.cpp.vec_isa_ok = True
 
@@ -183,13 +196,13 @@ class Stepper:
         return values.detach()
 
     def compile(self, lr: Tensor, hr: Tensor, whole: bool | None = None) -> None:
-        """Compile for batches like this one, if that keeps the gradient. By default, whole only on a single GPU."""
+        """Compile for batches like this one, if that keeps the gradient."""
         _set_up_compiler()
         if whole is None:
-            whole = self.fabric.device.type == "cuda" and self.fabric.world_size == 1
+            whole = compiles_whole(self.model, self.fabric.device, self.fabric.world_size)
         parts: list[nn.Module]
-        if not whole:  # There only routing gains much, and plain convolutions get slower. All blocks share one graph.
-            parts = [part for part in self.model.modules() if isinstance(part, CapsuleBlock)]
+        if not whole:  # Routing gains most, and on a CPU plain convolutions get slower.
+            parts = _capsule_blocks(self.model)
         elif self.recipe.own_code:
             parts = [self.model]
         else:

@@ -25,9 +25,8 @@ class Workers:
 
     def __init__(self, settings: Settings, capacity: Capacity, exits: ExitStack) -> None:
         self.settings, self.capacity, self.exits = settings, capacity, exits
-        self.processes: dict[
-            int, Process
-        ] = {}  # By slot. Each keeps its GPU, and one that is killed costs no other run.
+        # By slot. Each keeps its GPU, and one that is killed costs no other run.
+        self.processes: dict[int, Process] = {}
         self.ray_resources = exits.enter_context(cluster.connected(settings)) if settings.ray_address else None
 
     def send(self, slot: int, job: Job, may_wait: bool) -> Future[Outcome]:
@@ -40,6 +39,11 @@ class Workers:
         placed = job.settings.model_copy(update={"device": device})
         job = replace(job, settings=placed, gpu_share=1 / self.capacity.workers_per_device)
         return self.processes[slot].submit(complete, job, None, may_wait)
+
+    def retire(self, slot: int) -> None:
+        """The slot's next job gets a new process."""
+        if process := self.processes.pop(slot, None):
+            process.stop()
 
     def complete(self, jobs: dict[str, Job]) -> dict[str, Outcome]:
         """`jobs` are by the label that progress shows."""
@@ -129,9 +133,15 @@ class _Batch:
         if isinstance(error, NotPortable | BusyError | StorageError):
             raise getattr(error, "cause", error) from None  # Ray's wrapper has a traceback in its message.
         if error is None:
-            return future.result()
-        self.workers.processes.pop(slot, None)
-        return f"Its worker was lost ({type(error).__name__}), perhaps for lack of memory. The next attempt resumes it."
+            outcome = future.result()
+        else:
+            outcome = (
+                f"Its worker was lost ({type(error).__name__}), perhaps for lack of memory. "
+                "The next attempt resumes it."
+            )
+        if isinstance(outcome, str):
+            self.workers.retire(slot)  # After a CUDA error, every later call in that process fails too.
+        return outcome
 
     def _take(self, label: str, get: Callable[[], Outcome], queue: list[str]) -> None:
         try:

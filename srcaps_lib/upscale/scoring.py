@@ -66,6 +66,7 @@ def score_set(
         for protocol, keys in groupby(metrics, lambda key: key[0]):
             values = score(sr, hr, images.scale, protocol, [name for _, name in keys], device)
             rows += [(images.name, fingerprint, entry.name, protocol, *item) for item in values.items()]
+    torch.cuda.empty_cache()  # Or torch would keep what whole pictures needed from the runs that share this GPU.
     return pd.DataFrame(rows, columns=COLUMNS)
 
 

@@ -15,14 +15,14 @@ from srcaps_lib.experiments import forecast, planning
 from srcaps_lib.experiments.designs import studies_of
 from srcaps_lib.losses import LOSSES, build_loss
 from srcaps_lib.metrics import METRICS, Metric, score
-from srcaps_lib.models import MODELS, VARIANTS
+from srcaps_lib.models import MODELS, VARIANTS, build_model
 from srcaps_lib.models.shortcuts import fold_last_steps
 from srcaps_lib.optimizers import KernelMuon
 from srcaps_lib.training import capacity
 from srcaps_lib.training.completion import complete
 from srcaps_lib.training.loop import repays_compiling
 from srcaps_lib.training.objective import Objective
-from srcaps_lib.training.stepper import Stepper, make_fabric
+from srcaps_lib.training.stepper import Stepper, compiles_whole, make_fabric
 from tests.helpers import first_jobs, interrupt, one_job, only, outcome, results_of, tiny_model, train_one
 
 CASES = [(model, "none", "l1") for model in MODELS] + [("srcaps", variant, "l1") for variant in VARIANTS]
@@ -237,3 +237,30 @@ def test_a_hook_counts_although_a_network_without_it_was_compiled_before(tiny, m
             stepper.backward(0, *batch)
             gradients.append(stepper.model.body[0].layers[0].conv.weight.grad)
         assert stepper.compiled and (gradients[1] - gradients[0]).norm() < 1e-3 * gradients[0].norm()
+
+
+def test_a_compiled_step_draws_the_random_numbers_of_an_uncompiled_one(tiny):
+    job, cpu = one_job(tiny(model="srcnn", start="random", augmentation="colours")), torch.device("cpu")
+    stepper, batch = Stepper(job.recipe, 0, make_fabric(cpu, "float32")), job.patches(cpu).batch(0)
+    expected = [stepper.backward(step, *batch).item() for step in range(4)]
+    stepper.compile(*batch, whole=True)
+    if "CppCompileError" in str(stepper.compile_failure) or "InvalidCxxCompiler" in str(stepper.compile_failure):
+        pytest.skip("there is no C++ compiler")
+    assert stepper.compiled and len(set(expected)) > 1
+    assert [stepper.backward(step, *batch).item() for step in range(4)] == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "whole"),
+    [
+        ("srcaps", {"features": 32, "blocks": 3}, True),
+        ("srcaps", {}, False),
+        ("srcaps", {"variant": "no_capsules"}, True),
+        ("edsr", {}, True),
+    ],
+)
+def test_a_gpu_compiles_networks_whole_unless_their_capsules_are_large(model, options, whole):
+    with torch.device("meta"):
+        network = build_model(model, **options)
+    assert compiles_whole(network, torch.device("cuda"), devices=1) == whole
+    assert not compiles_whole(network, torch.device("cuda"), 2) and not compiles_whole(network, torch.device("cpu"), 1)

@@ -86,6 +86,21 @@ def test_a_cells_loss_goes_to_workers_and_code_that_cannot_stays_here(tiny, monk
     assert results_of(tiny(loss="unpicklable", workers=2)).failures == []
 
 
+def test_a_worker_whose_run_raised_gets_no_other(tiny, monkeypatch):
+    """After a CUDA error, every later call in that process fails too."""
+    parent = os.getpid()
+
+    def failing(sr, hr):
+        if os.getpid() != parent and len(sr) == 4:  # In training, and not in the checks before it.
+            Path(f"failed-in-{os.getpid()}").touch()
+            raise RuntimeError("CUDA error: unspecified launch failure")
+        return (sr - hr).abs().mean()
+
+    monkeypatch.setitem(LOSSES, "failing", failing)
+    results = results_of(tiny(control_loss="failing", loss="failing+l2", seeds=2, workers=2))
+    assert len(results.failures) == len(list(Path().glob("failed-in-*"))) == 4
+
+
 @pytest.mark.parametrize(
     ("changes", "compiles"),
     [
