@@ -22,8 +22,7 @@ def _files_in(folder: str) -> dict[str, dict[str, Any]]:
 def studies() -> dict[str, dict[str, Any]]:
     shared = read_params(workbook.resolve("params/findings.yaml"))
     ready = {name: ideas | shared for name, ideas in _files_in("params/studies").items() if name != "everything"}
-    others = {name: shared | changes for name, changes in _files_in("params/findings").items()}
-    return ready | others | {"shorter": others["long"] | {"across": "steps=600,2400"}}
+    return ready | {name: shared | changes for name, changes in _files_in("params/findings").items()}
 
 
 def summary_table(study: str, report: Report) -> pd.DataFrame:
@@ -62,12 +61,17 @@ def distances(effects: pd.DataFrame) -> pd.DataFrame:
     return gaps.agg(["mean", "median", "max"]).T
 
 
-if __name__ == "__main__":
-    for name in sys.argv[1:] or studies():
-        measure(name, studies()[name])
+def sum_up() -> None:
     ready = [name for name in studies() if name in _files_in("params/studies")]
-    by_budget = effects_of("shorter", "long").query("arm != 'half the rate'")
+    by_budget = effects_of("shorter", "long")
+    by_budget = by_budget[by_budget.arm.isin(effects_of("long").arm)]
     findings_figures.forest(effects_of(*ready)).savefig(TABLES / "forest.png")
     findings_figures.effect_against_budget(by_budget).savefig(TABLES / "budget.png")
     findings_figures.effect_against_weight(effects_of("weights")).savefig(TABLES / "weights.png")
     print("Distances from the effects of the longest budget, in dB:", distances(by_budget).round(3), sep="\n")
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or studies():
+        measure(name, studies()[name])
+    sum_up()

@@ -1,5 +1,5 @@
 # The main questions at length. It goes after params/findings.yaml.
-# Each rate is the one that `-p tune learning_rate -p steps 2400` chose for that arm.
+# The rates are those of shorter.yaml.
 preset: quick
 steps: 9600
 tune: null
@@ -7,14 +7,11 @@ across: null
 learning_rate: 0.00707
 arms:
   sobel_l1: {loss: sobel_l1, learning_rate: 0.01}
-  l1+0.1*sobel: {loss: l1+0.1*sobel}
   three_psnr: {loss: three_psnr, learning_rate: 0.005}
   three_ssim: {loss: three_ssim}
   adaptive: {loss: adaptive, learning_rate: 0.0042}
   l1+3*fft: {loss: l1+3*fft}
   multi_scale: {variant: multi_scale, learning_rate: 0.005}
-  interpolation_skip: {variant: interpolation_skip, learning_rate: 0.005}
   partial_conv: {variant: partial_conv}
   uniform_routing: {variant: uniform_routing, learning_rate: 0.005}
   no_capsules: {variant: no_capsules, learning_rate: 0.00354}
-  half the rate: {learning_rate: 0.00354}  # Not an idea. It shows how much the reused rates can matter.
