@@ -98,7 +98,8 @@ class Bench:
 
 def _finished_runs(outputs: Path, scale: int) -> dict[str, str]:
     """Their folders by their labels, without tuning trials. Smoke tests are labelled apart, and come last."""
-    real, smoke_tests = [], []
+    real: list[Run] = []
+    smoke_tests: list[Run] = []
     for run in oldest_first(outputs):
         with suppress(StorageError):
             if run.is_done and run.config.seed != TRIAL_SEED and run.config.recipe.budget.scale == scale:
