@@ -24,7 +24,7 @@ def gap_to_reference(
     sign = 1 if metric.higher_is_better else -1
     under_bicubic, under_start = sign * (bicubic - score), sign * (start - score)
     clear_loss = _CLEAR_LOSS_IN_DB if metric.unit == "dB" else _CLEAR_SHARE_OF_A_LEAD * abs(start - bicubic)
-    # A trial ends about where the interpolating start began, which may be a little under bicubic.
+    # A smoke test ends about where the interpolating start began, which may be a little under bicubic.
     if under_bicubic > (clear_loss if is_smoke_test else 0):
         return "bicubic", under_bicubic
     if under_start > clear_loss:

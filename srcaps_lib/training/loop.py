@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -36,7 +37,9 @@ Observer = Callable[[int, list[dict[str, Any]]], None]
 def train(job: Job, observe: Observer | None = None, fabric: "Fabric | None" = None) -> None:
     """Train to the last step, from the checkpoint if there is one. The caller holds the run's lock."""
     fabric = fabric or make_fabric(find_device(job.settings.device), job.recipe.budget.precision)
-    with seeded(), reusing_memory(), using_threads(torch.get_num_threads()):
+    # Only the current GPU's generator is seeded, and Fabric does not make its device the current one.
+    current = torch.cuda.device(fabric.device) if fabric.device.type == "cuda" else nullcontext()
+    with current, seeded(), reusing_memory(), using_threads(torch.get_num_threads()):
         _Training(job, fabric).run_to_end(observe or (lambda step, history: None))
 
 
