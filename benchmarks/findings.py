@@ -19,9 +19,13 @@ def _files_in(folder: str) -> dict[str, dict[str, Any]]:
     return {path.stem: read_params(path) for path in sorted(workbook.resolve(folder).glob("*.yaml"))}
 
 
+def _ready_studies() -> dict[str, dict[str, Any]]:
+    return {name: ideas for name, ideas in _files_in("params/studies").items() if name != "everything"}
+
+
 def studies() -> dict[str, dict[str, Any]]:
     shared = read_params(workbook.resolve("params/findings.yaml"))
-    ready = {name: ideas | shared for name, ideas in _files_in("params/studies").items() if name != "everything"}
+    ready = {name: ideas | shared for name, ideas in _ready_studies().items()}
     return ready | {name: shared | changes for name, changes in _files_in("params/findings").items()}
 
 
@@ -37,7 +41,7 @@ def summary_table(study: str, report: Report) -> pd.DataFrame:
     return table.drop(columns=["budget", "tuned_value", "milliseconds"]).set_index(leading).reset_index()
 
 
-def measure(study: str, parameters: dict[str, Any]) -> Report:
+def measure(study: str, parameters: dict[str, Any]) -> None:
     report = ablate(**parameters)
     report.raise_for_failures()
     files.write_csv(TABLES / f"{study}.csv", summary_table(study, report).round(5))
@@ -46,7 +50,6 @@ def measure(study: str, parameters: dict[str, Any]) -> Report:
             "dataset == 'Set14'"
         )
         files.write_csv(TABLES / "barbara.csv", on_barbara.round(5))
-    return report
 
 
 def effects_of(*names: str) -> pd.DataFrame:
@@ -62,10 +65,9 @@ def distances(effects: pd.DataFrame) -> pd.DataFrame:
 
 
 def sum_up() -> None:
-    ready = [name for name in studies() if name in _files_in("params/studies")]
     by_budget = effects_of("shorter", "long")
     by_budget = by_budget[by_budget.arm.isin(effects_of("long").arm)]
-    findings_figures.forest(effects_of(*ready)).savefig(TABLES / "forest.png")
+    findings_figures.forest(effects_of(*_ready_studies())).savefig(TABLES / "forest.png")
     findings_figures.effect_against_budget(by_budget).savefig(TABLES / "budget.png")
     findings_figures.effect_against_weight(effects_of("weights")).savefig(TABLES / "weights.png")
     print("Distances from the effects of the longest budget, in dB:", distances(by_budget).round(3), sep="\n")

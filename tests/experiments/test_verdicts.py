@@ -47,7 +47,7 @@ def test_an_arm_clearly_below_its_start_did_not_train(brief):
     assert bicubic < tuned < start - 0.25 and f"ended {start - tuned:.3f} dB below its start" in report.finding
 
 
-def test_a_smoke_run_is_a_trial_at_any_length(brief):
+def test_a_smoke_run_is_marked_at_any_length(brief):
     page = train(**brief, steps=25).save_report()
     assert "A smoke test, whose scores mean nothing." in (page.parents[1] / "index.html").read_text()
     assert "A smoke test, whose scores mean nothing" in analyse().show("inventory").body
