@@ -21,7 +21,7 @@ lint: .venv/.installed-dev
 	lint-imports --no-cache
 
 docs: .venv/.installed
-	python -m srcaps_lib.config.reference > docs/settings.md
+	python -m srcaps_lib.workbook.settings.reference > docs/settings.md
 
 bench: .venv/.installed-dev
 	sh tests/loopback-only.sh python -m benchmarks $(ONLY)

@@ -24,6 +24,7 @@ dependencies:
   - safetensors>=0.4
   - scikit-image>=0.25,<0.27
   - scipy>=1.13
+  - seaborn>=0.13.2
   - tifffile>=2024.8
   - tqdm>=4.66
   - traitlets>=5.14
@@ -32,8 +33,8 @@ dependencies:
       - filelock>=4.7
       - imagecodecs>=2024.9
       - kornia>=0.10
-      - lightning-fabric>=2.5
       - opencv-python-headless>=4.13
+      - piq>=0.8
       - torch>=2.10
       - torchvision>=0.25
       - --editable .

@@ -10,9 +10,10 @@ from pathlib import Path
 import torch
 
 from benchmarks.features import FEATURES, measure_feature
-from srcaps_lib.base import workbook
-from srcaps_lib.base.hardware import best_precision, describe, find_device
 from srcaps_lib.cli import lay_out
+from srcaps_lib.workbook import paths
+from srcaps_lib.workbook.hardware import best_precision, find_device
+from srcaps_lib.workbook.networks.description import describe
 
 # Each is imported only when it is chosen, so that a machine needs only its packages.
 BENCHMARKS = {
@@ -60,4 +61,4 @@ if __name__ == "__main__":
                 measure_feature(name)
             else:
                 pkgutil.resolve_name(f"benchmarks.{BENCHMARKS[name]}")()
-            os.chdir(workbook.TEMPLATE)
+            os.chdir(paths.TEMPLATE)

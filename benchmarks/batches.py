@@ -6,8 +6,7 @@ import cv2
 import torch
 
 from benchmarks.measure import seconds, show
-from srcaps_lib.data.cache import load_images
-from srcaps_lib.data.patches import Patches
+from srcaps_lib.workbook.data.cache import load_images
 
 _STEPS = 200
 
@@ -18,7 +17,7 @@ def batches() -> None:
     cv2.setNumThreads(1)
     for count, size in ((8, 60), (16, 128)):
         for degradation in (None, "blur=0.2..1.5+noise=5+jpeg=30..95"):
-            patches = Patches(images, size, count, 0, torch.device("cpu"), degradation)
+            patches = images.patches(size, count, 0, degradation)
             taken = seconds(lambda patches=patches: [patches.batch(step)[0].shape for step in range(_STEPS)]) / _STEPS
             show(f"{count} patches of {size} px, {'degraded' if degradation else 'clean'}", f"{1000 * taken:.2f} ms")
     torch.set_num_threads(threads)

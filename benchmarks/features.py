@@ -21,7 +21,7 @@ from typing import Any
 from benchmarks import workloads
 from benchmarks.measure import show
 from benchmarks.workloads import data
-from srcaps_lib.base.workbook import TEMPLATE
+from srcaps_lib.workbook.paths import TEMPLATE
 
 _FUNCTIONS = {"ablation": "ablate", "analysis": "analyse", "upscale": "enlarge"}  # Where the names differ.
 _READINGS = int(os.environ.get("SRCAPS_READINGS", 1))

@@ -6,17 +6,17 @@ from typing import Any
 import pandas as pd
 
 from benchmarks import findings_figures
-from srcaps_lib import ablate
-from srcaps_lib.base import files, workbook
-from srcaps_lib.config.reading import read_params
+from srcaps_lib import ablate, files
 from srcaps_lib.report.published import FILE_NAMES
 from srcaps_lib.report.report import Report, full_summary
+from srcaps_lib.workbook import storage
+from srcaps_lib.workbook.settings.reading import read_params
 
-TABLES = workbook.resolve("docs/findings")
+TABLES = files.resolve("docs/findings")
 
 
 def _files_in(folder: str) -> dict[str, dict[str, Any]]:
-    return {path.stem: read_params(path) for path in sorted(workbook.resolve(folder).glob("*.yaml"))}
+    return {path.stem: read_params(path) for path in sorted(files.resolve(folder).glob("*.yaml"))}
 
 
 def _ready_studies() -> dict[str, dict[str, Any]]:
@@ -24,7 +24,7 @@ def _ready_studies() -> dict[str, dict[str, Any]]:
 
 
 def studies() -> dict[str, dict[str, Any]]:
-    shared = read_params(workbook.resolve("params/findings.yaml"))
+    shared = read_params(files.resolve("params/findings.yaml"))
     ready = {name: ideas | shared for name, ideas in _ready_studies().items()}
     return ready | {name: shared | changes for name, changes in _files_in("params/findings").items()}
 
@@ -44,12 +44,12 @@ def summary_table(study: str, report: Report) -> pd.DataFrame:
 def measure(study: str, parameters: dict[str, Any]) -> None:
     report = ablate(**parameters)
     report.raise_for_failures()
-    files.write_csv(TABLES / f"{study}.csv", summary_table(study, report).round(5))
+    storage.write_csv(TABLES / f"{study}.csv", summary_table(study, report).round(5))
     if study == "paper_size":  # The paper's own figures are for this picture.
         on_barbara = report.scores[report.scores.image.str.startswith(FILE_NAMES["barbara"])].query(
             "dataset == 'Set14'"
         )
-        files.write_csv(TABLES / "barbara.csv", on_barbara.round(5))
+        storage.write_csv(TABLES / "barbara.csv", on_barbara.round(5))
 
 
 def effects_of(*names: str) -> pd.DataFrame:

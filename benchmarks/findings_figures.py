@@ -1,12 +1,12 @@
 """The figures of docs/findings.md. Each takes one row for each arm and budget."""
 
-import matplotlib
 import pandas as pd
+import seaborn
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from srcaps_lib.models import VARIANTS
-from srcaps_lib.report.figures import COLOURS, STYLE
+from srcaps_lib.models.layers import COLOURS
 
 MARGIN, MARGIN_COLOUR = 0.05, "#e3edf8"
 DIFFERENCE = "PSNR on Set14, less the control's (dB)"
@@ -15,7 +15,7 @@ AUTHORS_WEIGHT = 1 / 8
 
 
 def _canvas(width: float, height: float, columns: int = 1) -> tuple[Figure, list[Axes]]:
-    with matplotlib.rc_context(STYLE):
+    with seaborn.axes_style("whitegrid"):
         figure = Figure((width, height), dpi=130, layout="constrained")
         return figure, list(figure.subplots(1, columns, squeeze=False)[0])
 

@@ -13,10 +13,11 @@ from pathlib import Path
 
 import torch
 
-from srcaps_lib.base import files, workbook
-from srcaps_lib.base.hardware import describe, find_device
+from srcaps_lib import files
+from srcaps_lib.workbook import paths, storage
+from srcaps_lib.workbook.hardware import device_name, find_device
 
-OUTPUTS = workbook.TEMPLATE / "outputs"
+OUTPUTS = paths.TEMPLATE / "outputs"
 USUAL_MINUTES = 8
 _SECONDS_TO_SUM_UP = 10
 
@@ -34,6 +35,7 @@ def parts_for(device: str) -> dict[str, list[str]]:
         "compiled-step": [*figures, "compiled-step", device],
     }
     if device != "cpu":
+        parts["long-study"] = [*figures, "long-study", device]
         parts["compiled-tests"] = [*tests, "-k", "compiled"]
     return parts
 
@@ -52,7 +54,7 @@ def run_part(arguments: list[str], seconds: float, log: Path) -> dict[str, objec
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
-        cwd=workbook.TEMPLATE,
+        cwd=paths.TEMPLATE,
         start_new_session=True,
     )
     alarms = [
@@ -98,18 +100,18 @@ def check(names: list[str] | None = None, minutes: float = USUAL_MINUTES, device
         return
     deadline, parts = time.monotonic() + 60 * minutes - _SECONDS_TO_SUM_UP, parts_for(device)
     path, log = OUTPUTS / "gpu-check.json", OUTPUTS / "gpu-check.log"
-    figures = files.read_json(path) if names and path.exists() else {}
+    figures = storage.read_json(path) if names and path.exists() else {}
     if not figures:
         files.write_file(log, "")
-    hardware = {"device": describe(find_device(device)), "torch": torch.__version__}
+    hardware = {"device": device_name(find_device(device)), "torch": torch.__version__}
     names = names or list(parts)
     figures |= {name: {"state": "not reached"} for name in names}
-    files.write_json(path, figures)
+    storage.write_json(path, figures)
     for name in names:
         if (seconds := deadline - time.monotonic()) > 0:
             print(f"\n== {name}", flush=True)
             figures[name] = hardware | run_part(parts[name], seconds, log)
-            files.write_json(path, figures)
+            storage.write_json(path, figures)
     print("", *(f"{name}: {figures[name]['state']}" for name in names), sep="\n")
     if left := [name for name in names if figures[name]["state"] != "passed"]:
         sys.exit(f"{log} has the details. To repeat those parts: python -m benchmarks.gpu {' '.join(left)}")

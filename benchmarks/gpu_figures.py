@@ -4,41 +4,55 @@ import json
 import sys
 import tempfile
 import time
-from contextlib import chdir
+from contextlib import chdir, suppress
 from functools import partial
 
 import torch
 
-from benchmarks.measure import seconds
-from benchmarks.steps import prepared
 from srcaps_lib import ablate
-from srcaps_lib.base.hardware import best_precision, describe, find_device
+from srcaps_lib.workbook import runs
+from srcaps_lib.workbook.hardware import device_name, find_device
+from srcaps_lib.workbook.settings import read_request
+from srcaps_lib.workbook.speed.cuda_graph import ONE_GRAPH
+from srcaps_lib.workbook.studies.designs import studies_of
+from srcaps_lib.workbook.studies.planning import plan_for
+from srcaps_lib.workbook.training.running import train
 
-PAPER_STEPS, TIMED_SECONDS = 100_000, 10
+PAPER_STEPS, FIRST_TIMED_STEP, TIMED_STEPS = 100_000, 10, 100
+
+
+class _Enough(Exception):
+    pass
 
 
 def paper_step(device: str, compiled: bool, **changes: object) -> dict[str, object]:
-    """The paper's network, batch and loss."""
-    precision, began = best_precision(find_device(device)), time.perf_counter()
-    paper = {"device": device, "precision": precision, "batch_size": 16, "compile": compiled}
-    stepper, patches = prepared("srcaps", "adaptive", **paper | changes)
+    """The first steps of the `paper` preset with the paper's loss, on the built-in pictures."""
+    pictures = {"train_data": "builtin_train", "validation_data": "builtin_smoke", "test_data": "builtin_smoke"}
+    request = read_request(
+        {"preset": "paper", "loss": "adaptive", "device": device, "compile": compiled} | pictures | changes
+    )
+    began, times = time.perf_counter(), []
+    job = plan_for(studies_of("train", request)).job(request.settings, 0)
 
-    def run(steps: int) -> None:
-        for step in range(steps):
-            loss = stepper.step(step, *patches.batch(step))
-        assert loss.isfinite().all()  # Reading it waits for the device.
+    def observe(step: int, history: object) -> None:
+        if step in (FIRST_TIMED_STEP, FIRST_TIMED_STEP + TIMED_STEPS):
+            torch.get_device_module(device).synchronize()
+            times.append(time.perf_counter())
+        if len(times) == 2:
+            raise _Enough
 
-    run(5)  # CUDA graphs are recorded in the first steps.
-    start_up, steps = time.perf_counter() - began, int(TIMED_SECONDS / seconds(lambda: run(1), 1)) + 1
-    step = seconds(lambda: run(steps), repeats=1, warm_up=0) / steps
-    if stepper.compile_failure:
-        sys.exit(f"Compiling failed: {stepper.compile_failure}")
+    with runs.locked(job.run.folder), suppress(_Enough):
+        train(job, observe)
+    if failure := job.run.provenance.get("compile_failure"):
+        sys.exit(f"Compiling failed: {failure}")
+    step = (times[1] - times[0]) / TIMED_STEPS
     return {
-        "precision": precision,
-        "start_up_seconds": round(start_up, 1),
+        "precision": job.recipe.budget.precision,
+        "start_up_seconds": round(times[0] - began, 1),
         "step_milliseconds": round(1000 * step, 2),
         "paper_schedule_minutes": round(step * PAPER_STEPS / 60, 1),
         "peak_gigabytes": round(torch.cuda.max_memory_allocated() / 1e9, 2),
+        "is_one_graph": ONE_GRAPH in (job.run.folder / "train.log").read_text(),
     }
 
 
@@ -48,7 +62,7 @@ def demo(device: str, **changes: object) -> dict[str, object]:
     report = ablate(loss="sobel_l1", device=device, **changes)
     report.raise_for_failures()
     return {
-        "device": describe(find_device(device)),
+        "device": device_name(find_device(device)),
         "study_seconds": round(time.perf_counter() - began, 1),
         "finding": report.finding,
     }
@@ -58,6 +72,7 @@ FIGURES = {
     "step": partial(paper_step, compiled=False),
     "compiled-step": partial(paper_step, compiled=True),
     "demo": demo,
+    "long-study": partial(demo, steps=9600),
 }
 
 if __name__ == "__main__":

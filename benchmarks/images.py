@@ -9,13 +9,12 @@ import onnxruntime
 import torch
 
 from benchmarks.measure import gigabytes, isolated, seconds, show
-from srcaps_lib.data.cache import load_images
-from srcaps_lib.data.patches import Patches
-from srcaps_lib.data.sources import built_in_photo
 from srcaps_lib.images import read_image, resize, write_image
 from srcaps_lib.report import widgets
 from srcaps_lib.upscale import load_model, photos, upscale
 from srcaps_lib.upscale.to_onnx import to_onnx
+from srcaps_lib.workbook.data.cache import load_images
+from srcaps_lib.workbook.data.sources import built_in_photo
 
 
 def _photo(height: int, width: int) -> torch.Tensor:
@@ -95,7 +94,7 @@ def _start(folder: str) -> tuple[float, float]:
 
     threading.Thread(target=watch, daemon=True).start()
     began = time.perf_counter()
-    patches = Patches(load_images([folder], 4, Path("cache").resolve()), 128, 16, 0, torch.device("cpu"))
+    patches = load_images([folder], 4, Path("cache").resolve()).patches(128, 16, 0)
     patches.batch(0)
     ready = time.perf_counter() - began
     for step in range(1000):

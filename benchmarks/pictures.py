@@ -8,9 +8,9 @@ import numpy as np
 from matplotlib import font_manager
 from PIL import Image, ImageDraw, ImageFont
 
-from srcaps_lib.base import workbook
-from srcaps_lib.data.splits import load_splits
+from srcaps_lib import files
 from srcaps_lib.images import resize, to_tensor, write_image
+from srcaps_lib.workbook.data.splits import load_splits
 
 ZOOMS, MORE_ZOOMS = (1, 0.85, 0.7, 0.55), (0.93, 0.78, 0.63, 0.48)
 DRAWINGS, OTHER_FLAT_COLOURS, SIDE, OVERSAMPLING = 40, 16, 192, 4
@@ -29,7 +29,7 @@ def drawing(random: np.random.Generator) -> Image.Image:
     """Flat colours, discs and text."""
     side = SIDE * OVERSAMPLING
     image = Image.new("RGB", (side, side))
-    pen = ImageDraw.Draw(image)
+    pen = ImageDraw.Replicate(image)
     across, down = random.integers(side // 3, 2 * side // 3, size=2).tolist()
     for left, top in (0, 0), (across, 0), (0, down), (across, down):
         pen.rectangle((left, top, side, side), random_colour(random))
@@ -49,7 +49,7 @@ if __name__ == "__main__":
     sets = {"train_data": ["data/T91", "data/BSDS200"], "validation_data": [], "test_data": ["builtin_test"]}
     # 302003.jpg is Set5's woman, at a larger size.
     rules = {"exclude": ["302003.jpg"], "holdout": 6, "validation_images": 6, "scale": 4, "patch_size": 72}
-    splits = load_splits(**sets, **rules, cache_folder=workbook.resolve("outputs/cache"))
+    splits = load_splits(**sets, **rules, cache_folder=files.resolve("outputs/cache"))
     for name, images, zooms in (
         ("291_train", splits.train, ZOOMS),
         ("291_more", splits.train, MORE_ZOOMS),
@@ -59,13 +59,13 @@ if __name__ == "__main__":
             _, photo = images.pair(entry)
             for zoom in zooms:
                 copy = resize(photo, *(round(side * zoom) for side in photo.shape[1:])) if zoom < 1 else photo
-                write_image(workbook.resolve(f"data/{name}/{entry.content}_{round(100 * zoom)}.png"), copy)
+                write_image(files.resolve(f"data/{name}/{entry.content}_{round(100 * zoom)}.png"), copy)
     random = np.random.default_rng(0)
     flat = [*product((0, 255), repeat=3), *(random_colour(random) for _ in range(OTHER_FLAT_COLOURS))]
     made = [*(Image.new("RGB", (SIDE, SIDE), colour) for colour in flat), *(drawing(random) for _ in range(DRAWINGS))]
     for index, image in enumerate(made):
-        image.save(workbook.resolve(f"data/291_train/drawing_{index}.png"))
+        image.save(files.resolve(f"data/291_train/drawing_{index}.png"))
     for name, count in FLAT_SETS.items():
         for index in range(count):
             pixels = np.full((SIDE, SIDE, 3), random_colour(random), np.uint8)
-            write_image(workbook.resolve(f"data/{name}/{index}.png"), to_tensor(pixels))
+            write_image(files.resolve(f"data/{name}/{index}.png"), to_tensor(pixels))

@@ -8,10 +8,10 @@ import pandas as pd
 from benchmarks.measure import show
 from benchmarks.shipped import flat_errors
 from srcaps_lib import ablate, evaluate
-from srcaps_lib.base.workbook import SHIPPED_MODELS
-from srcaps_lib.data.splits import load_tests
 from srcaps_lib.metrics import score
 from srcaps_lib.upscale import load_model, upscale
+from srcaps_lib.workbook.data.splits import load_tests
+from srcaps_lib.workbook.paths import SHIPPED_MODELS
 
 
 def _sets(*names: str) -> list[str]:

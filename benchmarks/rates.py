@@ -12,7 +12,7 @@ from spandrel.architectures.SAFMN import SAFMN
 from benchmarks.measure import show
 from srcaps_lib import train
 from srcaps_lib.models import MODELS
-from srcaps_lib.runs import Run
+from srcaps_lib.workbook.runs import Run
 
 _FROM_T91 = ["t1", "t19", "t35", "t43", "t54", "t60", "t8", "tt19"]
 _SHORT = {"steps": 300, "batch_size": 4, "patch_size": 64}

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 
 from benchmarks.pictures import random_colour
-from srcaps_lib import train
-from srcaps_lib.base import workbook
+from srcaps_lib import files, train
 from srcaps_lib.images import write_image
 from srcaps_lib.images.filters import luminance
 from srcaps_lib.losses import LOSSES
@@ -72,7 +71,7 @@ def mended(name: str, start: Path) -> Path:
     """The last stage, which also sees the flat colours that `start` keeps worst."""
     colours, errors = flat_errors(start, 3000, seed=2)
     for index, colour in enumerate(colours[errors.topk(300).indices]):
-        write_image(workbook.resolve(f"data/hard_for_{name}/{index}.png"), (colour / 255).expand(3, 96, 96))
+        write_image(files.resolve(f"data/hard_for_{name}/{index}.png"), (colour / 255).expand(3, 96, 96))
     return trained(name, start)
 
 

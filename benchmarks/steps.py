@@ -9,24 +9,26 @@ import torch
 from torch import Tensor, nn
 
 from benchmarks.measure import gigabytes, isolated, seconds, show
-from srcaps_lib.base.hardware import best_precision, find_device, reusing_memory, using_threads
-from srcaps_lib.config import Settings
-from srcaps_lib.data.patches import Patches
-from srcaps_lib.experiments.planning import load_data
+from benchmarks.plain import plain_srcaps
 from srcaps_lib.losses import build_loss
 from srcaps_lib.models import build_model, model_options
-from srcaps_lib.models.cost import multiply_adds_per_pixel
-from srcaps_lib.models.plain import plain_srcaps
-from srcaps_lib.runs import Run
-from srcaps_lib.training.recipe_making import OwnCode, make_recipe
-from srcaps_lib.training.stepper import Stepper, make_fabric
+from srcaps_lib.patches import Patches
 from srcaps_lib.upscale import upscale
+from srcaps_lib.workbook.hardware import best_precision, find_device, reusing_memory, using_threads
+from srcaps_lib.workbook.networks.cost import multiply_adds_per_pixel
+from srcaps_lib.workbook.runs import Run
+from srcaps_lib.workbook.settings import Settings
+from srcaps_lib.workbook.settings.request import read_request
+from srcaps_lib.workbook.speed.compiling import compile_parts, compiler_settings
+from srcaps_lib.workbook.studies.designs import studies_of
+from srcaps_lib.workbook.studies.planning import plan_for
+from srcaps_lib.workbook.training.trainee import Trainee
 
 BATCH, PATCH = 4, 128
 _QUICK = {name: getattr(Settings(), name) for name in ("size", "start", "optimizer", "batch_size", "patch_size")}
 
 
-def prepared(model: str, loss: str = "l1", **changes: object) -> tuple[Stepper, Patches]:
+def prepared(model: str, loss: str = "l1", **changes: object) -> tuple[Trainee, Patches]:
     paper = {
         "size": "paper",
         "start": "random",
@@ -35,22 +37,19 @@ def prepared(model: str, loss: str = "l1", **changes: object) -> tuple[Stepper, 
         "patch_size": PATCH,
         "batch_size": BATCH,
     }
-    settings = Settings(**paper | {"device": "cpu", "compile": True} | changes, model=model, loss=loss)
-    images, device = load_data(settings).train, find_device(settings.device)
-    recipe = make_recipe(settings, images, None, OwnCode(), settings.learning_rate)
-    stepper = Stepper(recipe, 0, make_fabric(device, settings.precision))
-    patches = Patches(images, settings.patch_size, settings.batch_size, 0, device)
+    request = read_request(paper | {"device": "cpu", "compile": True} | changes | {"model": model, "loss": loss})
+    settings, device = request.settings, find_device(request.settings.device)
+    job = plan_for(studies_of("train", request)).job(settings, 0)
+    trainee = job.trainee(device)
     if settings.compile == "true":
-        stepper.compile(*patches.batch(0))
-    if stepper.compile_failure:
-        print(f"  Not compiled: {stepper.compile_failure}")
-    return stepper, patches
+        compile_parts(trainee.network)
+    return trainee, job.patches(device)
 
 
 def _tuned_step(model: str, changes: dict[str, object]) -> tuple[float, float]:
     with reusing_memory():
-        stepper, patches = prepared(model, **changes)
-        return seconds(lambda: stepper.step(0, *patches.batch(0)), repeats=2), gigabytes()
+        trainee, patches = prepared(model, **changes)
+        return seconds(lambda: _step(trainee, patches), repeats=2), gigabytes()
 
 
 def _ordinary_step(model: nn.Module, forward: Callable[[Tensor], Tensor], precision: str = "float32") -> float:
@@ -117,15 +116,16 @@ def quick_step() -> None:
         times = defaultdict(list)
         for _ in range(9):
             times["floor"].append(work / _rate_of_products())
-            for name, (stepper, patches) in ways.items():
-                times[name].append(seconds(partial(_step, stepper, patches), repeats=20))
+            for name, (trainee, patches) in ways.items():
+                times[name].append(seconds(partial(_step, trainee, patches), repeats=20))
     for name, readings in times.items():
         ratio = statistics.median(own / floor for own, floor in zip(readings, times["floor"], strict=True))
         show(f"a quick step, {name}", f"{1000 * statistics.median(readings):.1f} ms: {ratio:.2f}x the floor")
 
 
-def _step(stepper: Stepper, patches: Patches) -> None:
-    stepper.step(0, *patches.batch(0))
+def _step(trainee: Trainee, patches: Patches) -> None:
+    with compiler_settings():
+        trainee.fit(patches, steps=1)
 
 
 def two_cores() -> None:
@@ -178,18 +178,17 @@ def peers() -> None:
 def overheads() -> None:
     precision = best_precision(torch.device("cpu"))
     with reusing_memory():
-        stepper, patches = prepared("srcaps", precision=precision)
-        step, (_, hr) = seconds(lambda: stepper.step(0, *patches.batch(0))), patches.batch(0)
-        hr = hr / 255
+        trainee, patches = prepared("srcaps", precision=precision)
+        step, (_, hr) = seconds(lambda: _step(trainee, patches)), patches.batch(0)
         sr = (hr + 0.02 * torch.randn_like(hr)).requires_grad_()
         for name in ("adaptive", "three_ssim"):
             cost = seconds(lambda loss=build_loss(name, PATCH): loss(sr, hr).backward(), repeats=9)  # noqa: B008
             show(f"{name} loss, share of a paper-size step", f"{cost / step:.1%}")
         # The smaller the network, the more loading and logging weigh, so this is the hard case.
         quick = Settings()
-        stepper, patches = prepared("srcaps", **_QUICK, precision=precision)
-        step = seconds(lambda: stepper.step(0, *patches.batch(0)), repeats=19)
+        trainee, patches = prepared("srcaps", **_QUICK, precision=precision)
+        step = seconds(lambda: _step(trainee, patches), repeats=19)
         run, rows = Run(quick.outputs), [{"step": 0, "loss": 0.0}] * 50
-        saving = seconds(lambda: (run.save_checkpoint(stepper.state_dict()), run.save_history(rows), run.log("step")))
+        saving = seconds(lambda: (run.save_checkpoint(trainee.state_dict()), run.save_history(rows), run.log("step")))
         extra = seconds(lambda: patches.batch(0), repeats=19) + saving * (quick.validations + 1) / quick.steps
         show("loading, logging and checkpoints, share of a quick step", f"{extra / step:.1%}")

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from srcaps_lib.base import files
 from srcaps_lib.images import read_image, write_image
-from srcaps_lib.runs.finding import all_runs
-from srcaps_lib.runs.scores import COLUMNS
+from srcaps_lib.workbook import storage
+from srcaps_lib.workbook.runs.finding import all_runs
+from srcaps_lib.workbook.runs.scores import COLUMNS
 
 SCORE_A_LARGE_PICTURE = """
 import torch
@@ -40,14 +40,14 @@ def write_crops(folder: str, count: int) -> None:
 def multiply_run(outputs: Path, recipes: int, seeds: int) -> None:
     """Replaces the one run in `outputs` by copies with other rates and seeds, and slightly other scores."""
     (run,) = all_runs(outputs)
-    scores, random = files.read_csv(run.folder / "scores.csv", COLUMNS[:-1]), np.random.default_rng(0)
-    config, vouched = files.read_json(run.folder / "config.json"), files.read_json(run.folder / "scores.json")
+    scores, random = storage.read_csv(run.folder / "scores.csv", COLUMNS[:-1]), np.random.default_rng(0)
+    config, vouched = storage.read_json(run.folder / "config.json"), storage.read_json(run.folder / "scores.json")
     for number, seed in product(range(recipes), range(seeds)):
         folder = outputs / "runs" / f"srcaps-l1-{number:010}" / f"seed-{seed}"
         shutil.copytree(run.folder, folder, ignore=shutil.ignore_patterns("*.ckpt"))
         config["seed"], config["recipe"]["budget"]["learning_rate"] = seed, 1e-5 * (100 + number)
-        content = files.to_csv(scores.assign(value=scores.value * random.normal(1, 1e-3, len(scores))))
+        content = storage.to_csv(scores.assign(value=scores.value * random.normal(1, 1e-3, len(scores))))
         (folder / "config.json").write_text(json.dumps(config))
         (folder / "scores.csv").write_bytes(content)
-        (folder / "scores.json").write_text(json.dumps(vouched | {"sha256": files.checksum(content)}))
+        (folder / "scores.json").write_text(json.dumps(vouched | {"sha256": storage.checksum(content)}))
     shutil.rmtree(run.folder.parent)

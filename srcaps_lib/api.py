@@ -6,33 +6,33 @@ from typing import Any
 import pandas as pd
 from torch import nn
 
-from srcaps_lib.base import workbook
-from srcaps_lib.base.errors import Interrupted
-from srcaps_lib.base.hardware import find_device
-from srcaps_lib.config import read_request
-from srcaps_lib.experiments.analysis import read_groups
-from srcaps_lib.experiments.designs import conditions_of, studies_of
-from srcaps_lib.experiments.evaluation import compare_under_each
-from srcaps_lib.experiments.forecast import forecast
-from srcaps_lib.experiments.inventory import chosen_runs, table_of_runs
-from srcaps_lib.experiments.planning import Planner
-from srcaps_lib.experiments.search import plan_search, run_search
-from srcaps_lib.experiments.study import run_studies
-from srcaps_lib.models.description import describe
+from srcaps_lib import files
+from srcaps_lib.errors import Interrupted
 from srcaps_lib.report import Report, contents
 from srcaps_lib.report.repeat import module_stand_in
 from srcaps_lib.upscale.loading import load_as_set
 from srcaps_lib.upscale.photos import enlarge_files
 from srcaps_lib.upscale.to_onnx import to_onnx
+from srcaps_lib.workbook.hardware import find_device
+from srcaps_lib.workbook.networks.description import describe
+from srcaps_lib.workbook.settings import read_request
+from srcaps_lib.workbook.studies.analysis import read_groups
+from srcaps_lib.workbook.studies.designs import conditions_of, studies_of
+from srcaps_lib.workbook.studies.evaluation import compare_under_each
+from srcaps_lib.workbook.studies.forecast import forecast
+from srcaps_lib.workbook.studies.inventory import chosen_runs, table_of_runs
+from srcaps_lib.workbook.studies.planning import plan_for
+from srcaps_lib.workbook.studies.search import plan_search, run_search
+from srcaps_lib.workbook.studies.study import run_studies
 
 
 def _study(notebook: str, parameters: dict[str, Any]) -> Report:
     request = read_request(parameters, notebook)
     studies = studies_of(notebook, request)
-    planner = Planner(studies)
+    plan = plan_for(studies)
     if request.settings.dry_run:
-        return contents.of_dry_run(notebook, request, forecast(studies, planner))
-    return contents.of_study(notebook, request, run_studies(studies, planner))
+        return contents.of_dry_run(notebook, request, forecast(studies, plan))
+    return contents.of_study(notebook, request, run_studies(studies, plan))
 
 
 def ablate(**parameters: Any) -> Report:
@@ -54,7 +54,7 @@ def search(**parameters: Any) -> Report:
     """Search many settings at once with Ray Tune, then test the winner on fresh seeds."""
     request = read_request(parameters, "search")
     trials = run_search(plan_search(request))
-    return contents.of_search(request, trials, run_studies([trials.confirmation], trials.search.planner))
+    return contents.of_search(request, trials, run_studies([trials.confirmation], trials.search.plan))
 
 
 def evaluate(**parameters: Any) -> Report:
@@ -89,7 +89,7 @@ def enlarge(**parameters: Any) -> Report:
             )
     except KeyboardInterrupt:
         raise Interrupted(f"Interrupted. The photos that were done are in {destination}, each one whole.") from None
-    return contents.of_enlargement(request, enlarged, workbook.resolve(destination), describe(model).notes, exported)
+    return contents.of_enlargement(request, enlarged, files.resolve(destination), describe(model).notes, exported)
 
 
 def list_runs(output_dir: str | None = None, runs: Any = ()) -> pd.DataFrame:

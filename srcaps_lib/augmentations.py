@@ -6,9 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from srcaps_lib.base.errors import CodeError
-from srcaps_lib.base.own_code import named
-from srcaps_lib.base.signatures import BatchFunction
+from srcaps_lib.entries import BatchFunction, named
+from srcaps_lib.errors import CodeError
 
 NO_AUGMENTATION = "none"
 
@@ -26,14 +25,15 @@ AUGMENTATIONS: dict[str, Callable[..., Any]] = {"colours": colours}
 
 
 class Augmentation:
+    """An entry with its keywords, whose results are checked."""
+
     def __init__(self, name: str, keywords: dict[str, Any], patch_size: int) -> None:
         self.name = name
         self.change = BatchFunction(AUGMENTATIONS[name], keywords, patch_size)
 
     def __call__(self, lr: Tensor, hr: Tensor, progress: float) -> tuple[Tensor, Tensor]:
         scale = hr.shape[3] // lr.shape[3]
-        with torch.autocast(lr.device.type, enabled=False):
-            changed = self.change(lr.contiguous(), hr.contiguous(), progress=progress)
+        changed = self.change(lr, hr, progress=progress)
         if not _is_pair(changed, scale):
             raise CodeError(
                 f"{named('augmentation', self.name, AUGMENTATIONS[self.name])} must return the LR batch and then the "

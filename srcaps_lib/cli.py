@@ -10,19 +10,19 @@ import textwrap
 from pathlib import Path
 
 import srcaps_lib
-from srcaps_lib.base.importing import large_import
+from srcaps_lib import files
+from srcaps_lib.workbook.importing import large_import
 
 with large_import(is_start_of_process=True):
-    from srcaps_lib.base import workbook
-    from srcaps_lib.base.errors import WorkbookError
-    from srcaps_lib.base.files import storage_errors
-    from srcaps_lib.base.workbook import TEMPLATE
-    from srcaps_lib.config.reading import items
-    from srcaps_lib.config.reference import settings_of
-    from srcaps_lib.config.roles import NOTEBOOKS
-    from srcaps_lib.data.download import COLLECTIONS, download
-    from srcaps_lib.experiments.inventory import chosen_runs, table_of_runs
-    from srcaps_lib.runs.checkpoints import can_spare_checkpoint, free_checkpoint
+    from srcaps_lib.errors import WorkbookError
+    from srcaps_lib.files import storage_errors
+    from srcaps_lib.workbook.data.download import COLLECTIONS, download
+    from srcaps_lib.workbook.paths import TEMPLATE
+    from srcaps_lib.workbook.runs.checkpoints import can_spare_checkpoint, free_checkpoint
+    from srcaps_lib.workbook.settings.reading import items
+    from srcaps_lib.workbook.settings.reference import settings_of
+    from srcaps_lib.workbook.settings.roles import NOTEBOOKS
+    from srcaps_lib.workbook.studies.inventory import chosen_runs, table_of_runs
 
 _LAID_OUT = "notebooks/*.ipynb", "params/**/*.yaml", "outputs/README.md", "docs/**/*.md", "docs/findings/*"
 
@@ -97,7 +97,7 @@ def _start_lab(jupyters_options: list[str]) -> None:
         "--LabApp.default_url=/lab/tree/notebooks/explore.ipynb",
         "--ServerApp.tornado_settings={'websocket_max_message_size': 2147483648}",
     ]
-    os.chdir(workbook.root())
+    os.chdir(files.root())
     os.execv(sys.executable, [sys.executable, "-m", "jupyterlab", *options, *jupyters_options])
 
 

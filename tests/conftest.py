@@ -14,9 +14,9 @@ import safetensors.torch
 import torch
 
 from srcaps_lib.cli import lay_out
-from srcaps_lib.config import code_files, read_request
-from srcaps_lib.config.keywords import REGISTRIES
-from srcaps_lib.metrics import METRICS
+from srcaps_lib.workbook.own_code import code_files
+from srcaps_lib.workbook.own_code.registries import REGISTRIES
+from srcaps_lib.workbook.settings import read_request
 from tests.helpers import write_pictures
 
 
@@ -41,11 +41,11 @@ def registries(monkeypatch):
     """What a test registers, or runs as its code, ends with it."""
     monkeypatch.setattr(sys, "path", list(sys.path))
     with ExitStack() as stack:
-        for registry in (*REGISTRIES.values(), METRICS, code_files.HAVE_RUN):
+        for registry in (*REGISTRIES.values(), code_files.HAVE_RUN):
             stack.enter_context(patch.dict(registry))
         yield
         for file in code_files.HAVE_RUN.values():
-            for name in (file.module_name, *file.helpers):
+            for name in file.modules:
                 sys.modules.pop(name, None)
 
 

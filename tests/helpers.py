@@ -12,13 +12,13 @@ import pytest
 import torch
 from PIL import Image
 
-from srcaps_lib.config import read_request
-from srcaps_lib.experiments.designs import studies_of
-from srcaps_lib.experiments.planning import Planner
-from srcaps_lib.experiments.study import run_studies
 from srcaps_lib.models import build_model, model_options
 from srcaps_lib.report import contents
-from srcaps_lib.training.completion import complete
+from srcaps_lib.workbook.settings import read_request
+from srcaps_lib.workbook.studies.designs import studies_of
+from srcaps_lib.workbook.studies.planning import plan_for
+from srcaps_lib.workbook.studies.study import run_studies
+from srcaps_lib.workbook.workers.completion import complete
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests/fixtures"
@@ -65,8 +65,8 @@ def tiny_model(name="srcaps", scale=4, shake=0.0, **choices):
 def first_jobs(settings, notebook="ablation"):
     """Each arm's job for its first seed. Nothing is trained."""
     (study,) = studies = studies_of(notebook, settings)
-    planner = Planner(studies)
-    return {arm: planner.job(own, study.seeds[0]) for arm, own in study.arms.items()}
+    plan = plan_for(studies)
+    return {arm: plan.job(own, study.seeds[0]) for arm, own in study.arms.items()}
 
 
 def one_job(settings):
@@ -75,7 +75,7 @@ def one_job(settings):
 
 def report_of(settings, notebook="ablation"):
     studies = studies_of(notebook, settings)
-    return contents.of_study(notebook, settings, run_studies(studies, Planner(studies)))
+    return contents.of_study(notebook, settings, run_studies(studies, plan_for(studies)))
 
 
 def results_of(settings, notebook="ablation"):

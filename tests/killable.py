@@ -6,8 +6,8 @@ import signal
 import sys
 from pathlib import Path
 
-from srcaps_lib.config import read_request
-from srcaps_lib.training.completion import complete
+from srcaps_lib.workbook.settings import read_request
+from srcaps_lib.workbook.workers.completion import complete
 from tests.helpers import one_job, report_of
 
 

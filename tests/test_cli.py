@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from srcaps_lib import cli, list_runs, runs, train
+from srcaps_lib import cli, list_runs, train
+from srcaps_lib.workbook import runs
 from tests.helpers import interrupt, only, outcome, train_one
 
 

@@ -18,7 +18,7 @@ from nbconvert import HTMLExporter
 from PIL import Image
 
 from srcaps_lib import ablate, analyse, enlarge, evaluate
-from srcaps_lib.base.errors import TrainingError
+from srcaps_lib.errors import TrainingError
 from srcaps_lib.losses import LOSSES
 from srcaps_lib.models import MODELS, VARIANTS
 from tests.helpers import (

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from srcaps_lib.base import files
-from srcaps_lib.base.errors import WriteError
+from srcaps_lib import files
+from srcaps_lib.errors import WriteError
 from tests.data.sets import load
 from tests.helpers import picture, save
 

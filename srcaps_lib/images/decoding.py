@@ -13,9 +13,8 @@ import tifffile
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageCms, TiffImagePlugin, UnidentifiedImageError
 
-from srcaps_lib.base.errors import DataError
-from srcaps_lib.images import avif
-from srcaps_lib.images.png import leading_chunks
+from srcaps_lib.errors import DataError
+from srcaps_lib.images.colour_tags import avif_colour_codes, leading_chunks
 
 MAX_PIXELS = 250_000_000
 # Pillow checks the size in the header, before it decodes, and refuses at twice this value.
@@ -148,7 +147,7 @@ def _read_with_pillow(path: Path) -> Photo:
 def _colour_codes(file: Any, path: Path) -> tuple[int, int] | None:
     """The primaries and the transfer curve that a HEIC or AVIF file names."""
     if file.format == "AVIF":
-        return avif.colour_codes(path)
+        return avif_colour_codes(path)
     codes = file.info.get("nclx_profile")
     return (codes["color_primaries"], codes["transfer_characteristics"]) if codes else None
 

@@ -1,14 +1,15 @@
-"""Edge maps, regions, sharpening and coordinates. Images are (N, C, H, W) in [0, 1]."""
+"""Edge maps, regions, sharpening and coordinates, on Kornia. Images are (N, C, H, W) in [0, 1].
+
+Kornia is imported by the functions that use it, since that takes half as long as importing torch.
+"""
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 EDGE_THRESHOLD = 0.12
 SMOOTH_THRESHOLD = 0.06
 REGIONS = ("edge", "texture", "smooth")
 
-_Y, _X = 2, 3  # Axes.
 _EPSILON = 1e-6  # Keeps the gradient of a magnitude finite on flat patches.
 
 
@@ -18,34 +19,22 @@ def luminance(image: Tensor) -> Tensor:
     return (16 + 65.481 * red + 128.553 * green + 24.966 * blue) / 255
 
 
-def _padded(image: Tensor) -> Tensor:
-    """With its border repeated. By hand, since torch 2.11 cannot compile the backward pass of replicate padding."""
-    image = image.contiguous()  # With channels last, the work would go three values at a time.
-    image = torch.cat([image[..., :1], image, image[..., -1:]], dim=3)
-    return torch.cat([image[:, :, :1], image, image[:, :, -1:]], dim=2)
+def _filtered(image: Tensor, kernel: Tensor) -> Tensor:
+    from kornia.filters import filter2d
+
+    return filter2d(image, kernel[None], border_type="replicate")
 
 
-# With so few taps, shifted copies are several times as fast as a convolution. Each step takes off the padding.
+def _difference_taps(image: Tensor) -> Tensor:
+    """-1, 0, 1. They are made on the image's device: Kornia's own kernels come from the host, which stalls a GPU."""
+    return torch.arange(-1, 2, dtype=image.dtype, device=image.device)
 
 
-def _difference(image: Tensor, axis: int) -> Tensor:
-    """The taps -1, 0, 1."""
-    length = image.shape[axis] - 2
-    return image.narrow(axis, 2, length) - image.narrow(axis, 0, length)
-
-
-def _sum(image: Tensor, axis: int, middle: int) -> Tensor:
-    """The taps 1, `middle`, 1."""
-    length = image.shape[axis] - 2
-    return (image.narrow(axis, 0, length) + image.narrow(axis, 2, length)).add(
-        image.narrow(axis, 1, length), alpha=middle
-    )
-
-
-def gradients(image: Tensor, middle: int = 2) -> tuple[Tensor, Tensor]:
-    """Sobel's d/dx and d/dy per channel, not divided by 8. With a `middle` tap of 1 they are Prewitt's."""
-    padded = _padded(image)
-    return _sum(_difference(padded, _X), _Y, middle), _sum(_difference(padded, _Y), _X, middle)
+def gradients(image: Tensor) -> tuple[Tensor, Tensor]:
+    """Sobel's d/dx and d/dy per channel, not divided by 8."""
+    taps = _difference_taps(image)
+    kernel = (2 - taps.abs()).outer(taps)
+    return _filtered(image, kernel), _filtered(image, kernel.T)
 
 
 def _magnitude(*responses: Tensor) -> Tensor:
@@ -57,23 +46,22 @@ def sobel_edges(image: Tensor) -> Tensor:
 
 
 def diagonal_edges(image: Tensor) -> Tensor:
-    """The magnitude of Sobel turned by 45 degrees both ways. Those kernels are the difference and sum of Prewitt's."""
-    along_x, along_y = gradients(image, middle=1)
-    return _magnitude(along_x - along_y, along_x + along_y)
+    """The magnitude of Sobel turned by 45 degrees both ways."""
+    taps = _difference_taps(image)
+    return _magnitude(_filtered(image, taps - taps[:, None]), _filtered(image, taps + taps[:, None]))
 
 
 def corner_edges(image: Tensor) -> Tensor:
     """The magnitude of d2/dxdy. It is doubled, so that its absolute taps sum to 8, as Sobel's do."""
-    return _magnitude(2 * _difference(_difference(_padded(image), _X), _Y))
+    taps = _difference_taps(image)
+    return _magnitude(_filtered(image, 2 * taps.outer(taps)))
 
 
 def unsharp(image: Tensor, sigma: float = 1.0) -> Tensor:
     """A 5x5 unsharp mask, clamped to [0, 1]."""
-    offsets = torch.arange(-2, 3, dtype=image.dtype, device=image.device)
-    taps, channels = torch.exp(-(offsets**2) / (2 * sigma**2)), image.shape[1]
-    kernel = (taps.outer(taps) / taps.sum() ** 2).expand(channels, 1, -1, -1)
-    blurred = functional.conv2d(functional.pad(image, [2] * 4, mode="reflect"), kernel, groups=channels)
-    return (2 * image - blurred).clamp(0, 1)
+    from kornia.filters import unsharp_mask
+
+    return unsharp_mask(image, 5, (sigma, sigma)).clamp(0, 1)
 
 
 def edge_strength(image: Tensor) -> Tensor:
@@ -106,14 +94,12 @@ def regions_by_strength(
 
 def coordinates(image: Tensor) -> Tensor:
     """x and y of every pixel in [-1, 1], as (N, 2, H, W). An axis of one pixel is at -1."""
+    from kornia.geometry import create_meshgrid
+
     count, _, height, width = image.shape
-
-    def ramp(length: int) -> Tensor:
-        places = torch.arange(length, dtype=image.dtype, device=image.device)  # torch 2.10 cannot export linspace.
-        return 2 * places / places[-1].clamp(min=1) - 1
-
-    grid = torch.stack([ramp(width).expand(height, -1), ramp(height)[:, None].expand(-1, width)], dim=-1)
-    return grid.permute(2, 0, 1).expand(count, -1, -1, -1)
+    places = create_meshgrid(height, width, normalized_coordinates=False, device=image.device, dtype=image.dtype)
+    grid = 2 * places / places[0, -1, -1].clamp(min=1) - 1
+    return grid.permute(0, 3, 1, 2).expand(count, -1, -1, -1)
 
 
 def border_weights(height: int, width: int, kernel_size: int, device: torch.device | None = None) -> Tensor:

@@ -9,9 +9,8 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from srcaps_lib.base import workbook
-from srcaps_lib.base.errors import SettingsError, StorageError
-from srcaps_lib.base.weights import read_weights_file
+from srcaps_lib import files
+from srcaps_lib.errors import SettingsError, StorageError
 
 VGG_REPOSITORY, VGG_FILE = "timm/vgg16.tv_in1k", "data/vgg16/model.safetensors"
 
@@ -22,7 +21,7 @@ def lpips(sr: Tensor, hr: Tensor) -> Tensor:
 
 def lpips_network(device: torch.device | str = "cpu") -> nn.Module:
     """One frozen network on each device, which all callers share."""
-    return _network(workbook.resolve(VGG_FILE), torch.device(device))
+    return _network(files.resolve(VGG_FILE), torch.device(device))
 
 
 @cache
@@ -44,8 +43,8 @@ def _network(weights: Path, device: torch.device) -> nn.Module:
     # pnet_rand stops the package from fetching the backbone itself. It builds it in a way that torchvision warns of.
     with warnings.catch_warnings(action="ignore"), torch.random.fork_rng(devices=[]):
         network = LPIPS(net="vgg", pnet_rand=True, pretrained=False, verbose=False)
-    # The package's own layers are in a format that the newest torch does not read safely.
-    linear = read_weights_file(Path(str(resources.files("lpips") / "weights/v0.1/vgg.pth")))
+    # This file is part of the package whose code has just run. Its format is too old for weights_only.
+    linear = torch.load(str(resources.files("lpips") / "weights/v0.1/vgg.pth"), "cpu", weights_only=False)
     for name, values in linear.items():
         network.get_parameter(name).data.copy_(values)
     # It cuts VGG's layers into slices, and keeps their numbers.

@@ -10,8 +10,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from srcaps_lib.base.errors import DataError
-from srcaps_lib.base.files import write_file
+from srcaps_lib.errors import DataError
+from srcaps_lib.files import write_file
 from srcaps_lib.images.decoding import Photo, read_photo
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp")

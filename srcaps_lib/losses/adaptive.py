@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from srcaps_lib.base.errors import SettingsError
+from srcaps_lib.errors import SettingsError
 from srcaps_lib.losses.wavelet import WaveletYUV
 
 _ALPHA_MARGIN = 0.001

@@ -1,7 +1,15 @@
 """The networks. Each maps RGB (N, 3, H, W) in [0, 1] to (N, 3, sH, sW), not clamped."""
 
-from srcaps_lib.models.building import NO_VARIANT, STARTS, build_model, variant_names
-from srcaps_lib.models.model_registry import MODELS, SCALES, SIZES, model_options
+from srcaps_lib.models.building import (
+    MODELS,
+    NO_VARIANT,
+    SCALES,
+    SIZES,
+    STARTS,
+    build_model,
+    model_options,
+    variant_names,
+)
 from srcaps_lib.models.variants import VARIANTS
 
 __all__ = [

@@ -1,36 +1,84 @@
-"""From a model's name, options and variants to a network with its starting weights."""
+"""The networks by name, and the way from a name, options and variants to a network with its starting weights."""
 
 import copy
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 
-from srcaps_lib.base.errors import SettingsError, choose, unknown
-from srcaps_lib.base.own_code import is_built_in, users_line
-from srcaps_lib.models.description import note_down
-from srcaps_lib.models.model_registry import SCALES, new_network
-from srcaps_lib.models.network import Network
-from srcaps_lib.models.upnet import UPNet
+from srcaps_lib.entries import REQUIRED, definition_of, keywords_of
+from srcaps_lib.errors import CodeError, SettingsError, choose, unknown
+from srcaps_lib.models.edsr import EDSR
+from srcaps_lib.models.layers import COLOURS
+from srcaps_lib.models.rcan import RCAN
+from srcaps_lib.models.rdn import RDN
+from srcaps_lib.models.srcaps import SRCaps
+from srcaps_lib.models.srcnn import SRCNN
 from srcaps_lib.models.variants import VARIANTS
+from srcaps_lib.models.wdsr import WDSR
 
 STARTS = ("interpolating", "random")
 NO_VARIANT = "none"
-Weights = dict[str, Tensor]
+SCALES = (2, 3, 4)
+SIZES = ("tiny", "small", "paper")
+SCALE_KEYWORDS = ("scale", "upscale", "upscale_factor", "upscaling_factor", "scale_factor", "up_scale")
+_COLOUR_KEYWORDS = ("num_in_ch", "num_out_ch")  # BasicSR's classes require these.
+
+# An entry is called with the scale and its options, and returns an nn.Module.
+MODELS: dict[str, Callable[..., nn.Module]] = {
+    "srcaps": SRCaps,
+    "edsr": EDSR,
+    "rdn": RDN,
+    "rcan": RCAN,
+    "wdsr": WDSR,
+    "srcnn": SRCNN,
+}
 
 
-@dataclass(frozen=True)
-class Trained:
-    """Weights to begin from, and the variant that their network had."""
+def _factory(name: str) -> Callable[..., nn.Module]:
+    factory = MODELS[choose("model", name, MODELS)]
+    if isinstance(factory, nn.Module) or not callable(factory):
+        raise CodeError(
+            f"Every seed needs a new network, so MODELS[{name!r}] must be a class or a function that builds one."
+        )
+    return factory
 
-    weights: Weights
-    variant: str = NO_VARIANT
+
+def _fixed_arguments(factory: Callable[..., nn.Module], scale: int) -> dict[str, int]:
+    """Those that are not the user's to choose."""
+    keywords = keywords_of(factory)
+    arguments = {name: COLOURS for name in _COLOUR_KEYWORDS if keywords.get(name) is REQUIRED}
+    candidates = [name for name in SCALE_KEYWORDS if name in keywords] or ["scale"]
+    # Beside `upscale=4`, a `scale=0.1` is something else.
+    whole = [name for name in candidates if not isinstance(keywords.get(name), float)]
+    arguments[whole[0] if whole else candidates[0]] = scale
+    return arguments
 
 
-def shapes_of(weights: Weights) -> dict[str, torch.Size]:
-    return {name: value.shape for name, value in weights.items()}
+def model_options(name: str, size: str = "paper", /, **options: Any) -> dict[str, Any]:
+    """Every option of a model: its defaults, then those of `size`, then `options`."""
+    factory = _factory(name)
+    fixed = _fixed_arguments(factory, scale=0)
+    defaults = {key: default for key, default in keywords_of(factory).items() if key not in fixed}
+    for key in options:
+        if key not in defaults:
+            raise unknown(f"option of {name}:", key, defaults)
+    sizes = getattr(factory, "sizes", None) or getattr(definition_of(factory), "sizes", {})
+    bound = getattr(factory, "keywords", {})  # What a partial has set holds at every size.
+    sized = {key: value for key, value in sizes.get(size, {}).items() if key not in bound}
+    return defaults | sized | options
+
+
+def new_network(name: str, scale: int, options: dict[str, Any]) -> nn.Module:
+    """As its own code starts it."""
+    for key, value in model_options(name, "", **options).items():
+        if value is REQUIRED:
+            raise SettingsError(f"The model {name} has no default for {key}. Set it, as in -p {key} VALUE.")
+    factory = _factory(name)
+    network = factory(**_fixed_arguments(factory, scale), **options)
+    if not isinstance(network, nn.Module):
+        raise CodeError(f"MODELS[{name!r}] must return an nn.Module, but returned {type(network).__name__}.")
+    return network
 
 
 def variant_names(variant: str) -> list[str]:
@@ -58,32 +106,21 @@ def assemble(
     options: dict[str, Any],
     variants: dict[str, dict[str, Any]],
     start: str,
-    trained: Trained | None = None,
-    after_stage: Callable[[nn.Module], None] = lambda network: None,
+    after_stage: Callable[[nn.Module, str], None] = lambda network, variant: None,
 ) -> nn.Module:
-    """`variants` has each one's keywords. Trained weights go in first, so that a new variant edits those."""
+    """`variants` has each one's keywords. `after_stage` sees the plain network, and then each variant's result."""
     network = new_network(name, scale, options)
-    note_down(network, scale=scale)
-    after_stage(network)
-    if trained:
-        load_what_fits(network, trained.weights)
-        _bridge_new_steps(network, trained.weights)
-    for variant, keywords in variants.items():
-        if start == "interpolating" and not is_built_in(VARIANTS[variant]):
-            _interpolate(network, keeps_weights=bool(trained))  # The variant may wrap the layers that this sets.
-        _apply(variant, keywords, network, name)
-        after_stage(network)
-        if trained and variant in variant_names(trained.variant):
-            load_what_fits(network, trained.weights)
-    if start == "interpolating":
-        _interpolate(network, keeps_weights=bool(trained))
+    for variant in (NO_VARIANT, *variants):
+        if variant != NO_VARIANT:
+            _apply(variant, variants[variant], network, name)
+        if start == "interpolating":  # At each stage, since the next variant may wrap the layers that this sets.
+            start_as_interpolator(network)
+        after_stage(network, variant)
     return network
 
 
 def _apply(variant: str, keywords: dict[str, Any], network: nn.Module, model: str) -> None:
     try:
-        if is_built_in(VARIANTS[variant]) and not isinstance(network, Network):
-            raise SettingsError("it is not built on srcaps_lib.models.network.Network")
         returned = VARIANTS[variant](network, **keywords)
         if isinstance(returned, nn.Module) and returned not in network.modules():
             raise SettingsError("a variant must edit the network in place, but it returned another")
@@ -91,22 +128,7 @@ def _apply(variant: str, keywords: dict[str, Any], network: nn.Module, model: st
         raise SettingsError(f"The variant {variant!r} does not apply to {model!r}: {reason}.") from None
 
 
-def load_what_fits(network: nn.Module, weights: Weights) -> None:
-    own = network.state_dict()
-    fitting = {name: value for name, value in weights.items() if name in own and own[name].shape == value.shape}
-    network.load_state_dict(fitting, strict=False)
-
-
-def _bridge_new_steps(network: nn.Module, weights: Weights) -> None:
-    """x2 weights lack the second step of our x4 upscaler, and random ones there would hide all that they know."""
-    for name, part in network.named_modules():
-        is_from_x2 = f"{name}.steps.0.weight" in weights and not any(f"{name}.steps.1." in key for key in weights)
-        if isinstance(part, UPNet) and part.scale == 4 and is_from_x2:
-            part.start_second_step_as_interpolator()
-
-
-def _interpolate(network: Any, keeps_weights: bool) -> None:
-    """With `keeps_weights`, it only marks the channels that carry the image."""
+def start_as_interpolator(network: Any) -> None:
     if not hasattr(network, "start_as_interpolator"):
         return
     before = copy.deepcopy(network.state_dict())
@@ -114,10 +136,7 @@ def _interpolate(network: Any, keeps_weights: bool) -> None:
         network.start_as_interpolator()
         for tail in getattr(network, "extra_tails", ()):
             tail.start_as_interpolator()
-    except (AttributeError, TypeError) as error:
-        # Our start does not know every layer that a user puts in. Whether it worked is measured before training.
-        if users_line(error):
+    except AttributeError as error:
+        if error.name not in ("carry", "clear", "start_as_interpolator"):
             raise
-        network.load_state_dict(before)
-    if keeps_weights:
-        network.load_state_dict(before)
+        network.load_state_dict(before)  # A layer of another kind was put in, which cannot be set in this way.

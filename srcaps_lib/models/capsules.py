@@ -1,4 +1,4 @@
-"""Convolutional capsules (LaLonde and Bagci's SegCaps) and the residual dense block built from them."""
+"""Routing, convolutional capsules (LaLonde and Bagci's SegCaps), and the residual dense block built from them."""
 
 import math
 
@@ -6,7 +6,31 @@ import torch
 from torch import Tensor, nn
 
 from srcaps_lib.models.layers import Conv, is_made_of
-from srcaps_lib.models.routing import route, squash
+
+_TINY = 1e-12  # Keeps the gradient of a length finite at zero.
+
+
+def squash_factor(squared_length: Tensor, constant: float) -> Tensor:
+    return squared_length / ((constant + squared_length) * torch.sqrt(squared_length + _TINY))
+
+
+def squash(vectors: Tensor, constant: float = 1.0) -> Tensor:
+    """Shrinks each vector along the last axis to a length in [0, 1)."""
+    return vectors * squash_factor((vectors * vectors).sum(-1, keepdim=True), constant)
+
+
+def route(votes: Tensor, bias: Tensor, iterations: int, constant: float) -> tuple[Tensor, Tensor]:
+    """Routing by agreement (Sabour et al. 2017), of votes (inputs, pixels, outputs, atoms).
+
+    Returns the output capsules (pixels, outputs, atoms), and the last couplings (inputs, pixels, outputs, 1).
+    """
+    logits = torch.zeros_like(votes[..., :1])
+    for iteration in range(iterations):
+        couplings = logits.softmax(2)  # Each input shares itself among the outputs.
+        capsules = squash(sum((couplings * votes).unbind(0)) + bias, constant)
+        if iteration + 1 < iterations:
+            logits = logits + (votes * capsules).sum(-1, keepdim=True)
+    return capsules, couplings
 
 
 class CapsuleConv(nn.Module):
@@ -24,13 +48,15 @@ class CapsuleConv(nn.Module):
         images = capsules.movedim(3, 0).flatten(0, 1).permute(0, 3, 1, 2)
         return self.conv(images).permute(0, 2, 3, 1).reshape(capsules.shape[3], -1, *self.bias.shape)
 
+    def route(self, votes: Tensor) -> Tensor:
+        return route(votes, self.bias, self.routing_iterations, self.squash_constant)[0]
+
     def forward(self, capsules: Tensor) -> Tensor:
         if self.routing_iterations == 1 and is_made_of(self.conv, Conv) and self.conv.bias is None:
             # The coupling is uniform and the votes are linear, so the sum over inputs can come first.
-            votes = self.votes(capsules.sum(3, keepdim=True))[0]
-            routed = squash(votes / len(self.bias) + self.bias, self.squash_constant).to(votes.dtype)
-        else:
-            routed = route(self.votes(capsules), self.bias, self.routing_iterations, self.squash_constant)
+            capsules = capsules.sum(3, keepdim=True)
+        votes = self.votes(capsules)
+        routed = self.route(votes.to(self.bias.dtype)).to(votes.dtype)  # In float32, also when the votes are in bf16.
         return routed.reshape(*capsules.shape[:3], *self.bias.shape)
 
 

@@ -95,4 +95,5 @@ class Network(nn.Module):
 
 
 def supervised_outputs(model: nn.Module, image: Tensor) -> list[tuple[float, Tensor]]:
+    """Each image that the loss looks at, with its weight. For most networks that is just their output."""
     return model.supervised_outputs(image) if isinstance(model, Network) else [(1.0, model(image))]

@@ -32,7 +32,6 @@ class UPNet(nn.Module):
         self.steps = nn.ModuleList(Conv(features, factor**2 * features) for factor in self.factors)
         self.to_rgb = Conv(features, COLOURS)
         self.interpolation_skip = False
-        self.folds = False  # `shortcuts` sets this, once it has seen that the result stays the same.
 
     def forward(self, features: Tensor, image: Tensor) -> Tensor:
         if len(self.steps) == 2:
@@ -41,37 +40,17 @@ class UPNet(nn.Module):
                 # Between the two x2 steps, the interpolated colours join the first three feature channels.
                 colours = bicubic(image, 2).to(features.dtype)
                 features = features + functional.pad(colours, (0, 0, 0, 0, 0, features.shape[1] - COLOURS))
-        # Some releases of torch compile a channels-last transposed convolution wrongly.
-        if self.folds and not torch.compiler.is_dynamo_compiling():
-            output = self._last_step_folded(features)
-        else:
-            output = self.to_rgb(functional.pixel_shuffle(self.steps[-1](features), self.factors[-1]))
+        output = self.last_step(features)
         return output + bicubic(image, self.scale) if self.interpolation_skip else output
 
-    def _last_step_folded(self, features: Tensor) -> Tensor:
-        """Convolution, shuffle and `to_rgb` are linear, so they run as one convolution with no wide full-size features.
-
-        It gives each pixel's contribution to a small patch of the output, and the overlapping patches are added.
-        Nothing outside the image contributes, just as under zero padding, so borders are exact.
-        """
-        step, factor = cast(Conv, self.steps[-1]), self.factors[-1]
-        with torch.autocast(features.device.type, enabled=False):
-            # Every tap of the step, and its bias, makes a small block of features. Pass each through `to_rgb`.
-            taps = torch.cat([step.weight.flatten(1), step.get_parameter("bias")[:, None]], dim=1)
-            blocks = taps.T.reshape(-1, step.in_channels, factor, factor)
-            # Convolution commutes, and with the blocks as the kernel its backward pass is several times as fast.
-            folded = functional.conv2d(self.to_rgb.weight, blocks, padding=factor - 1).flip(2, 3)
-            folded = folded.movedim(1, -1).flatten(0, 2)
-        kernel = folded[:, :-1].reshape(-1, *step.weight.shape[1:])
-        patches = functional.conv2d(features, kernel, folded[:, -1], padding=1)
-        places = torch.eye(len(kernel), dtype=kernel.dtype, device=kernel.device).view(
-            -1, COLOURS, factor + 2, factor + 2
-        )
-        return functional.conv_transpose2d(patches, places, self.to_rgb.bias, stride=factor, padding=1)
+    def last_step(self, features: Tensor) -> Tensor:
+        return self.to_rgb(functional.pixel_shuffle(self.steps[-1](features), self.factors[-1]))
 
     def start_as_interpolator(self) -> None:
         self.to_rgb.clear()
-        if self.interpolation_skip:
+        if self.interpolation_skip:  # The image then goes around these layers, so none of them carries it.
+            for conv in (*self.steps, self.to_rgb):
+                cast(Conv, conv).carriers = 0
             return
         for step, factor in zip(self.steps, self.factors, strict=True):
             cast(Conv, step).carry(_interpolating_kernels(factor))

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from torch import Tensor, nn
 
-from srcaps_lib.base.errors import SettingsError
+from srcaps_lib.errors import SettingsError
 from srcaps_lib.images.filters import luminance, region_masks, sobel_edges
 from srcaps_lib.models.capsules import CapsuleBlock, CapsuleConv, ConvBlock
 from srcaps_lib.models.layers import Conv
@@ -19,7 +19,13 @@ from srcaps_lib.models.upnet import UPNet
 Part = TypeVar("Part", bound=nn.Module)
 
 
+def _check_is_network(network: nn.Module) -> None:
+    if not isinstance(network, Network):
+        raise SettingsError("it is not built on srcaps_lib.models.network.Network")
+
+
 def _parts(network: Network, kind: type[Part], description: str) -> list[Part]:
+    _check_is_network(network)
     parts = [module for module in network.modules() if isinstance(module, kind)]
     if not parts:
         raise SettingsError(f"it has no {description}")
@@ -27,6 +33,7 @@ def _parts(network: Network, kind: type[Part], description: str) -> list[Part]:
 
 
 def _add_input(network: Network, make_map: Callable[[Tensor], Tensor], channels: int) -> None:
+    _check_is_network(network)
     network.input_maps.append(make_map)
     conv = Conv(channels, network.head.out_channels, network.head.kernel_size[0], bias=False)
     network.map_convs.append(conv.clear())
@@ -57,6 +64,7 @@ def region_input(network: Network) -> None:
 
 
 def coordconv(network: Network) -> None:
+    _check_is_network(network)
     network.coordinate_convs.extend(Conv(2, network.head.out_channels, 1, bias=False).clear() for _ in network.body)
 
 
@@ -71,6 +79,7 @@ def partial_conv(network: Network) -> None:
 
 
 def multi_scale(network: Network) -> None:
+    _check_is_network(network)
     if len(network.body) < len(SUPERVISION_WEIGHTS):
         raise SettingsError(f"it needs {len(SUPERVISION_WEIGHTS)} blocks and has {len(network.body)}")
     network.extra_tails.extend(copy.deepcopy(network.tail) for _ in SUPERVISION_WEIGHTS[:-1])

@@ -1,6 +1,6 @@
 """What notebooks need beside the front door: their parameters as its keywords, pictures, and links."""
 
-from srcaps_lib.base.importing import large_import
+from srcaps_lib.workbook.importing import large_import
 
 with large_import(is_start_of_process=True):  # It is a notebook's first line.
     from srcaps_lib.notebook.parameter_cell import begin_parameters, end_parameters, read_settings

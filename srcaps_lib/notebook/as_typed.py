@@ -5,8 +5,8 @@ from pathlib import Path
 
 import psutil
 
-from srcaps_lib.config.lists import can_be_listed, listed_values
-from srcaps_lib.config.reading import check_dots, read_params, read_yaml
+from srcaps_lib.workbook.settings.lists import can_be_listed, listed_values
+from srcaps_lib.workbook.settings.reading import check_dots, read_params, read_yaml
 
 
 def papermill_words() -> list[str]:

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from IPython import get_ipython
 
-from srcaps_lib.config.keywords import all_keywords
-from srcaps_lib.config.presets import preset_values
-from srcaps_lib.config.reading import with_named_files
-from srcaps_lib.config.reference import shown_default
-from srcaps_lib.config.settings import FIELDS
 from srcaps_lib.notebook.as_typed import check_cell_as_typed, check_command_as_typed, papermill_words
+from srcaps_lib.workbook.settings.keywords import all_keywords
+from srcaps_lib.workbook.settings.presets import preset_values
+from srcaps_lib.workbook.settings.reading import with_named_files
+from srcaps_lib.workbook.settings.reference import shown_default
+from srcaps_lib.workbook.settings.settings import FIELDS
 
 Namespace = dict[str, Any]
 _CELL = "_parameter_cell"  # It lives among the notebook's own variables.

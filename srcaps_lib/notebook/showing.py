@@ -6,15 +6,15 @@ from pathlib import Path
 from IPython.display import HTML, display
 from torch import Tensor
 
-from srcaps_lib.base import workbook
-from srcaps_lib.base.errors import choose
-from srcaps_lib.base.progress import is_interactive
-from srcaps_lib.config.reference import settings_of
-from srcaps_lib.config.roles import NOTEBOOKS
-from srcaps_lib.data.sources import built_in_photo
+from srcaps_lib import files
+from srcaps_lib.errors import choose
 from srcaps_lib.images import read_image
-from srcaps_lib.images.crops import heat
 from srcaps_lib.report.html import Section, blocks, colour_key, image_source, section, styled
+from srcaps_lib.workbook.crops import heat
+from srcaps_lib.workbook.data.sources import built_in_photo
+from srcaps_lib.workbook.progress import is_interactive
+from srcaps_lib.workbook.settings.reference import settings_of
+from srcaps_lib.workbook.settings.roles import NOTEBOOKS
 
 
 def all_settings(notebook: str) -> Section:
@@ -47,8 +47,8 @@ def pictures(images: dict[str, Tensor], title: str = "Pictures") -> Section:
 
 def announce(label: str, path: Path) -> None:
     """Say where something was saved. In JupyterLab it is a link, if it lies inside the workbook."""
-    is_inside = path.is_relative_to(workbook.root())
-    shown = path.relative_to(workbook.root()) if is_inside else path
+    is_inside = path.is_relative_to(files.root())
+    shown = path.relative_to(files.root()) if is_inside else path
     if is_inside and is_interactive():
         display(HTML(styled(blocks.link(label, Path(os.path.relpath(path)).as_posix(), shown))))
     else:

@@ -7,14 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from srcaps_lib.base.errors import DataError, TrainingError
-from srcaps_lib.base.files import numbered, slug
-from srcaps_lib.config import Request
-from srcaps_lib.experiments.forecast import Forecast
-from srcaps_lib.experiments.results import Results
-from srcaps_lib.experiments.search import Trials
+from srcaps_lib.errors import DataError, TrainingError
 from srcaps_lib.images import encode
-from srcaps_lib.report import card
+from srcaps_lib.report import verdict_text
 from srcaps_lib.report.paper.publication import Publication
 from srcaps_lib.report.report import Attachments, Report, View
 from srcaps_lib.report.views import (
@@ -29,8 +24,14 @@ from srcaps_lib.report.views import (
     trials,
 )
 from srcaps_lib.report.views.beside_published import beside_published
-from srcaps_lib.training.job import Job
 from srcaps_lib.upscale.photos import Enlargement
+from srcaps_lib.workbook.data.degradation import NONE
+from srcaps_lib.workbook.settings import Request
+from srcaps_lib.workbook.storage import numbered, slug
+from srcaps_lib.workbook.studies.forecast import Forecast
+from srcaps_lib.workbook.studies.results import Results
+from srcaps_lib.workbook.studies.search import Trials
+from srcaps_lib.workbook.training.job import Job
 
 _PICTURES = pictures.crops, pictures.flip_maps, pictures.wipe
 _OTHER_SCORES = answers.all_scores, answers.orientation
@@ -44,10 +45,8 @@ def _for_a_paper(paper: Publication) -> dict[str, View]:
     return {view.__name__: view for view in (paper.ablation_table, paper.score_against_value, paper.comparison_table)}
 
 
-def _as_it_ran(request: Request, jobs: list[Job], look: int) -> Request:
-    """With what the planner settled, in place of what was left open or could not be done."""
-    if look > 1:
-        request = request.changed(look=look)
+def _as_it_ran(request: Request, jobs: list[Job]) -> Request:
+    """With what the plan settled, in place of what was left open or could not be done."""
     for job in jobs:
         budget = job.recipe.budget
         if request.values_of("precision") in ((), ("auto",)) and job.settings.precision == "auto":
@@ -79,16 +78,16 @@ def of_study(notebook: str, request: Request, conditions: list[Results], title: 
 
     jobs = [job for results in conditions for job in results.jobs.values()]
     titles = {"train": f"Training {last.arms[-1]}", "baselines": "The models under one budget"}
-    failures = [f"\n- {line}" for results in conditions for line in card.failures(results)]
+    failures = [f"\n- {line}" for results in conditions for line in verdict_text.failures(results)]
     return Report(
         notebook,
-        title or titles.get(notebook) or card.question(last),
-        card.headline(last)[1],
-        _as_it_ran(request, jobs, last.look),
+        title or titles.get(notebook) or verdict_text.question(last),
+        verdict_text.headline(last)[1],
+        _as_it_ran(request, jobs),
         views,
         answer,
         conditions,
-        identity=[name for job in jobs for name in (job.recipe_folder.name, *(t.fingerprint for t in job.data.tests))],
+        identity=[name for job in jobs for name in (job.recipe.folder_name, *(t.fingerprint for t in job.data.tests))],
         paper_files=paper.files,
         failure=TrainingError("Some runs failed; the others are saved." + "".join(failures)) if failures else None,
     )
@@ -117,7 +116,7 @@ def of_evaluation(request: Request, conditions: list[Results]) -> Report:
     return Report(
         "evaluate",
         "Scores of existing methods",
-        card.headline(last)[1],
+        verdict_text.headline(last)[1],
         request,
         views | {"methods": paper.methods} | _views(conditions, limits.limits),
         list(views)[:3],
@@ -132,7 +131,9 @@ def _enlarged_images(conditions: list[Results]) -> Attachments:
     """Named so that each method's folder works as a method."""
     taken: set[str] = set()
     for results in conditions:
-        for arm, method in results.methods.items():
+        # Another tool must get these, to be compared under the same degradation.
+        inputs = {} if results.tests[0].degradation == NONE else {"inputs": lambda test, entry: test.pair(entry)[0]}
+        for arm, method in (*inputs.items(), *results.methods.items()):
             folder = next(name for name in numbered(slug(f"{arm} {results.condition}")) if name not in taken)
             taken.add(folder)
             for test in results.tests:
@@ -153,8 +154,8 @@ def of_analysis(request: Request, groups: list[Results], notes: list[str]) -> Re
     )
     if groups:
         # The largest group, with the other test sets that its runs were scored on.
-        first_runs = {draw.run for draw in groups[0].draws} - {None}
-        of_these_runs = [group for group in groups if first_runs & {draw.run for draw in group.draws}]
+        first_runs = {replicate.run for replicate in groups[0].replicates} - {None}
+        of_these_runs = [group for group in groups if first_runs & {replicate.run for replicate in group.replicates}]
         paper = Publication(of_these_runs, groups[0], request.settings.labels)
         views |= _for_a_paper(paper) | {"methods": paper.methods}
         report.paper_files = paper.files

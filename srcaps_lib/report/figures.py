@@ -1,4 +1,4 @@
-"""The plots. Each function returns a matplotlib Figure and leaves pyplot's state alone."""
+"""The plots. Each function returns a matplotlib Figure. seaborn takes a second to import, so each does that itself."""
 
 import math
 import re
@@ -9,7 +9,6 @@ from itertools import cycle
 from typing import Any
 
 import matplotlib
-import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -17,11 +16,11 @@ from matplotlib.rcsetup import cycler
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator
 from torch import Tensor
 
-from srcaps_lib.config.kinds import CONTROL
-from srcaps_lib.experiments.designs import BICUBIC
-from srcaps_lib.experiments.factors import Sweep
-from srcaps_lib.experiments.results import Results
 from srcaps_lib.report.wording import interval_of, primary_heading, with_suffix
+from srcaps_lib.workbook.settings.kinds import CONTROL
+from srcaps_lib.workbook.studies.designs import BICUBIC
+from srcaps_lib.workbook.studies.factors import Sweep
+from srcaps_lib.workbook.studies.results import Results
 
 ARMS_PER_PLOT = 5
 MOST_ARMS = 25  # In one view. More would make a report too large to mail, and nobody would read them.
@@ -33,27 +32,22 @@ _COST_NAMES = {
     "milliseconds": "Time (ms)",
 }
 _INK, _GREY, _BLUE, _BAND = "#1d2530", "#8792a2", "#1d5fa8", "#e3edf8"
-# They stay apart for colour-blind readers.
-COLOURS = "#0173b2 #de8f05 #029e73 #d55e00 #cc78bc #ca9161 #fbafe4 #949494 #ece133 #56b4e9".split()  # noqa: SIM905
-STYLE: Any = PLAIN_TEXT | {
-    "axes.axisbelow": True,
-    "axes.edgecolor": "#cccccc",
-    "axes.formatter.useoffset": False,
-    "axes.grid": True,
-    "axes.prop_cycle": cycler(color=COLOURS),
-    "axes.spines.right": False,
-    "axes.spines.top": False,
-    "font.size": 10,
-    "grid.color": "#e8ebf0",
-    "xtick.bottom": False,
-    "ytick.left": False,
-}
 _VERDICT_COLOURS = {"better": "#1a7f4b", "equivalent": _BLUE, "worse": "#b8401f"}
+
+
+def _colours() -> list[Any]:
+    import seaborn
+
+    return seaborn.color_palette("colorblind")
 
 
 @contextmanager
 def _axes(title: str, width: float = 5.2, height: float = 3.4, layout: Any = "constrained") -> Iterator[Axes]:
-    with matplotlib.rc_context(STYLE):
+    import seaborn
+
+    style: Any = {"axes.spines.right": False, "axes.spines.top": False, "grid.color": "#e8ebf0"}
+    sizes: Any = {"font.size": 10, "axes.formatter.useoffset": False, "axes.prop_cycle": cycler(color=_colours())}
+    with seaborn.axes_style("whitegrid", style), matplotlib.rc_context(PLAIN_TEXT | sizes):
         axes = Figure((width, height), layout=layout).subplots()
         axes.set_title(textwrap.fill(title, round(9 * width)), loc="left", fontsize=10.5)
         yield axes
@@ -90,7 +84,7 @@ def _legend(axes: Axes) -> None:
 
 def _palette(names: list[str], control: str) -> dict[str, Any]:
     others = [name for name in names if name != control]
-    return {control: _INK} | dict(zip(others, cycle(COLOURS), strict=False))
+    return {control: _INK} | dict(zip(others, cycle(_colours()), strict=False))
 
 
 def short(name: str, length: int = 36) -> str:
@@ -104,6 +98,8 @@ def _difference_label(results: Results, control: str) -> str:
 
 def forest(results: Results, arms: list[str], title: str) -> Figure:
     """For arms of one control: the mean difference from it, its interval, and each seed's own difference."""
+    import seaborn
+
     rows = results.effects[results.effects.arm.isin(arms)]
     rows = rows.sort_values("difference", ascending=not results.metric.higher_is_better)
     with _axes(title, 5.6, 1.2 + 0.42 * max(len(rows), 1.5)) as axes:
@@ -111,8 +107,8 @@ def forest(results: Results, arms: list[str], title: str) -> Figure:
         if results.margin:
             axes.axvspan(-results.margin, results.margin, color=_BAND, zorder=0)
         for place, row in enumerate(rows.itertuples()):
-            colour, seeds = _VERDICT_COLOURS.get(row.verdict, _INK), results.differences(row.arm)
-            axes.plot(seeds, [place + 0.12] * len(seeds), "o", color=_GREY, markersize=3.5)
+            colour, seeds = _VERDICT_COLOURS.get(row.verdict, _INK), results.differences(row.arm).to_numpy()
+            seaborn.scatterplot(x=seeds, y=[place + 0.12] * len(seeds), color=_GREY, s=22, ax=axes)
             axes.plot(interval_of(row)[:2], [place - 0.12] * 2, color=colour, linewidth=2)
             axes.plot(row.difference, place - 0.12, "D", color=colour, markersize=5)
         axes.set_yticks(range(len(rows)), [f"{short(row.arm)}\n{row.verdict}".strip() for row in rows.itertuples()])
@@ -125,7 +121,7 @@ def forest(results: Results, arms: list[str], title: str) -> Figure:
 def effect_by_condition(conditions: list[Results], arms: list[str]) -> Figure:
     """For arms of one control."""
     last, control = conditions[-1], conditions[-1].controls[arms[0]]
-    name, colours = last.condition.partition("=")[0], _palette(arms, control)
+    name, colours = last.condition.setting, _palette(arms, control)
     with _axes(f"The effect under each value of {name}") as axes:
         axes.axhline(0, color=_INK, linewidth=1)
         if last.margin:
@@ -135,7 +131,7 @@ def effect_by_condition(conditions: list[Results], arms: list[str]) -> Figure:
             means, radii = [effect.mean for effect in effects], [effect.radius() for effect in effects]
             places = [place + shift for place in range(len(effects))]
             axes.errorbar(places, means, radii, marker="D", markersize=5, color=colours[arm], label=short(arm))
-        axes.set_xticks(range(len(conditions)), [short(each.condition.partition("=")[2]) for each in conditions])
+        axes.set_xticks(range(len(conditions)), [short(each.condition.value) for each in conditions])
         axes.set(xlabel=name, ylabel=_difference_label(last, control), xlim=(-0.4, len(conditions) - 0.6))
         _legend(axes)
     return _figure(axes)
@@ -161,14 +157,15 @@ def tuning_curves(results: Results, arms: list[str], label: str) -> Figure:
 
 def curves(history: pd.DataFrame, column: str, title: str, label: str, control: str = "", log: bool = False) -> Figure:
     """`column` by step for each arm: the mean over seeds, in a band from the lowest seed to the highest."""
+    import seaborn
+
     history = history.dropna(subset=column)
     arms = list(history.arm.unique())
     with _axes(title) as axes:
         for arm, colour in _palette(arms, control).items():
             if arm in arms:
-                by_step = history[history.arm == arm].groupby("step")[column].agg(["mean", "min", "max"])
-                axes.plot(by_step["mean"], color=colour, label=short(arm, 60))
-                axes.fill_between(by_step.index, by_step["min"], by_step["max"], color=colour, alpha=0.2, linewidth=0)
+                style: Any = {"color": colour, "label": short(arm, 60), "errorbar": ("pi", 100), "legend": False}
+                seaborn.lineplot(history[history.arm == arm], x="step", y=column, ax=axes, **style)
         axes.set(xlabel="Step", ylabel=label)
         _legend(axes)
         if log:
@@ -176,7 +173,7 @@ def curves(history: pd.DataFrame, column: str, title: str, label: str, control: 
     return _figure(axes)
 
 
-def loss_terms(history: pd.DataFrame, title: str) -> Figure:
+def loss_term_curves(history: pd.DataFrame, title: str) -> Figure:
     """One arm's loss terms, averaged over seeds. The axis is linear because losses can be negative."""
     terms = history.set_index("step").filter(regex="^loss_").dropna(how="all").dropna(axis=1, how="all")
     means = terms.groupby("step").mean().rename(columns=lambda name: name.removeprefix("loss_"))
@@ -196,16 +193,14 @@ def heat_map(values: Tensor, title: str) -> Figure:
 
 
 def agreement(correlations: pd.DataFrame, title: str) -> Figure:
+    import seaborn
+
     with _axes(title, 6.8, 4.8) as axes:
-        cells = axes.imshow(correlations, vmin=-1, vmax=1, cmap="RdBu", aspect="auto")
-        _figure(axes).colorbar(cells, label="Rank correlation")
-        for (row, column), value in np.ndenumerate(correlations):
-            if not math.isnan(value):
-                colour = "white" if abs(value) > 0.6 else _INK
-                axes.text(column, row, f"{value:.2f}", color=colour, ha="center", va="center", fontsize=8)
-        axes.set_xticks(range(len(correlations.columns)), correlations.columns, rotation=45, ha="right")
-        axes.set_yticks(range(len(correlations)), correlations.index)
-        axes.grid(visible=False)
+        numbers: Any = {"annot": True, "fmt": ".2f", "annot_kws": {"fontsize": 8}}
+        seaborn.heatmap(
+            correlations, vmin=-1, vmax=1, cmap="RdBu", cbar_kws={"label": "Rank correlation"}, ax=axes, **numbers
+        )
+        axes.set_xticks(axes.get_xticks(), list(correlations.columns), rotation=45, ha="right")
     return _figure(axes)
 
 
@@ -219,9 +214,10 @@ def score_against_cost(results: Results, cost: str, labels: dict[str, str]) -> F
     title = f"Score against cost, on {results.primary[0]}"
     if len(rows) > MOST_ARMS:
         rows, title = rows[ranks <= MOST_ARMS], f"{title}: the best {MOST_ARMS} arms"
+    colours = _colours()
     with _axes(title) as axes:
         for number, (arm, row) in enumerate(rows.iterrows()):
-            style: Any = {"marker": _MARKERS[number % len(_MARKERS)], "color": COLOURS[number % len(COLOURS)]}
+            style: Any = {"marker": _MARKERS[number % len(_MARKERS)], "color": colours[number % len(colours)]}
             name = f"{short(labels.get(arm, arm))} ({with_suffix(row.parameters)} parameters)"
             axes.plot(row[cost], row["mean"], linestyle="", markersize=7, label=name, **style)
             axes.plot([row[cost]] * 2, [row.mean_low, row.mean_high], color=style["color"], linewidth=1)
@@ -260,6 +256,8 @@ def score_against_value(results: Results, sweep: Sweep, labels: dict[str, str]) 
 
 def by_orientation(results: Results, title: str) -> Figure:
     """Each arm's gain over bicubic on edges of each orientation."""
+    import seaborn
+
     names = {"psnr_horizontal": "horizontal", "psnr_vertical": "vertical", "psnr_diagonal": "diagonal"}
     summary = results.summary[
         (results.summary.dataset == results.primary[0]) & results.summary.metric.isin(list(names))
@@ -270,7 +268,9 @@ def by_orientation(results: Results, title: str) -> Figure:
     gains = means.drop(BICUBIC) - means.loc[BICUBIC]
     with _axes(title, 6.2, 1.5 + 0.3 * (len(means) - 1)) as axes:
         for edges, marker in zip(gains, "oXs", strict=True):
-            axes.plot(gains[edges].to_numpy(), range(len(gains)), marker, markersize=7, label=edges)
+            seaborn.scatterplot(
+                x=gains[edges].to_numpy(), y=range(len(gains)), marker=marker, s=60, label=edges, ax=axes
+            )
         axes.set_yticks(range(len(means) - 1), [short(arm) for arm in means.drop(BICUBIC).index])
         axes.set(xlabel="PSNR (Y, dB), less bicubic", ylabel="", ylim=(len(means) - 1.5, -0.5))
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
@@ -278,11 +278,12 @@ def by_orientation(results: Results, title: str) -> Figure:
 
 
 def image_gains(gains: pd.Series, title: str, label: str) -> Figure:
+    import seaborn
+
     with _axes(title, 6.2, 1.1 + 0.26 * len(gains)) as axes:
-        axes.barh(range(len(gains)), gains)
+        seaborn.barplot(x=gains.to_numpy(), y=range(len(gains)), orient="h", color=_BLUE, ax=axes)
         axes.set_yticks(range(len(gains)), map(short, gains.index))
         axes.set(xlabel=label)
-        axes.invert_yaxis()
     return _figure(axes)
 
 
@@ -292,7 +293,7 @@ def trial_curves(reports: pd.DataFrame, winner: str, label: str) -> Figure:
     with _axes("Trials, and where they stopped") as axes:
         for trial, curve in reports.sort_values("step").groupby("trial"):
             if trial == winner:
-                axes.plot(curve.step, curve.objective, color=COLOURS[0], linewidth=2.2, label="winner", zorder=3)
+                axes.plot(curve.step, curve.objective, color=_BLUE, linewidth=2.2, label="winner", zorder=3)
             else:
                 axes.plot(curve.step, curve.objective, color=_GREY, linewidth=1)
         if len(stopped := ends[ends.step < reports.step.max()]):
@@ -304,11 +305,13 @@ def trial_curves(reports: pd.DataFrame, winner: str, label: str) -> Figure:
 
 def setting_effect(values: pd.Series, objective: pd.Series, name: str, kind: str, label: str) -> Figure:
     """`kind` is how the setting was sampled: choice, uniform or log_uniform."""
+    import seaborn
+
     with _axes(name, 3.4, 2.3) as axes:
         if kind == "choice":
             values = values.sort_values().astype(str)
             axes.margins(x=0.25)
-        axes.scatter(values, objective[values.index], s=25)
+        seaborn.scatterplot(x=values, y=objective[values.index], s=35, ax=axes)
         if kind == "log_uniform":
             _logarithmic(axes, "x")
         axes.set(xlabel=name, ylabel=label)

@@ -13,9 +13,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from srcaps_lib.base.errors import SettingsError
+from srcaps_lib.errors import SettingsError
 from srcaps_lib.images import encode
-from srcaps_lib.images.crops import coloured
+from srcaps_lib.workbook.crops import coloured
 
 TEMPLATES = Environment(loader=PackageLoader("srcaps_lib.report"), autoescape=True, trim_blocks=True)
 blocks: Any = TEMPLATES.get_template("blocks.html").module

@@ -1,7 +1,7 @@
 """Others' figures at x4, at full size and budget, for reading ours against."""
 
-from srcaps_lib.data.cache import ImageSet
-from srcaps_lib.data.degradation import NONE
+from srcaps_lib.workbook.data.cache import ImageSet
+from srcaps_lib.workbook.data.degradation import NONE
 
 # PSNR under `y`, from RCAN's paper (EDSR-baseline second-hand). Its RCAN has 20 blocks in a group, and ours 16.
 _MODELS = ("bicubic", "srcnn", "edsr", "rdn", "rcan")

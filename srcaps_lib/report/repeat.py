@@ -8,16 +8,18 @@ from typing import Any
 
 import yaml
 
-from srcaps_lib.base import workbook
-from srcaps_lib.base.errors import SettingsError
-from srcaps_lib.config import Request, Role, has_role, names_with
-from srcaps_lib.config.kinds import CONTROL, MAY_BE_OFF
-from srcaps_lib.config.reading import items
-from srcaps_lib.config.request import parameters_of
-from srcaps_lib.config.settings import FIELDS
-from srcaps_lib.data.sources import map_paths
+from srcaps_lib.entries import definition_of
+from srcaps_lib.errors import SettingsError
 from srcaps_lib.report.html import Section, blocks, section
 from srcaps_lib.report.privacy import PLACEHOLDER, public_path
+from srcaps_lib.workbook import paths
+from srcaps_lib.workbook.data.sources import map_paths
+from srcaps_lib.workbook.own_code.registries import REGISTRIES, Entry
+from srcaps_lib.workbook.settings import Request, Role, has_role, names_with
+from srcaps_lib.workbook.settings.kinds import CONTROL, MAY_BE_OFF
+from srcaps_lib.workbook.settings.reading import items
+from srcaps_lib.workbook.settings.request import parameters_of
+from srcaps_lib.workbook.settings.settings import FIELDS
 
 _MODULE = "a module in Python: "
 
@@ -47,7 +49,7 @@ def _public(name: str, value: Any) -> Any:
 def _public_methods(methods: dict[str, str]) -> str | dict[str, str]:
     public = {name: source if source.startswith(_MODULE) else public_path(source) for name, source in methods.items()}
     with suppress(SettingsError):  # One source under two names.
-        if workbook.distinct_names(list(methods.values())) == list(methods):
+        if paths.distinct_names(list(methods.values())) == list(methods):
             return ",".join(public.values())
     return public
 
@@ -119,7 +121,7 @@ def _overruled(request: Request, shown: dict[str, str]) -> dict[str, str]:
 
 
 def settings_section(
-    notebook: str, request: Request, provenances: list[dict[str, Any]], own_code: list[str]
+    notebook: str, request: Request, provenances: list[dict[str, Any]], entries: list[Entry]
 ) -> Section:
     settings, everything = request.settings, vars(request.everything)
     usual = [name for name in names_with(Role.SHOWN) if name in parameters_of(notebook)]
@@ -133,6 +135,9 @@ def settings_section(
         needs.append(f"Fill in each {PLACEHOLDER}... first: those files lie outside the workbook.")
     if _MODULE in command:
         needs.append("Some methods were modules in Python. Save their weights, and name those files in their place.")
+    # The reader's own library may lack what a notebook's cell or a script has registered.
+    modules = {f"{kind} {name}": definition_of(REGISTRIES[kind].get(name)).__module__ for kind, name in entries}
+    own_code = [label for label, module in modules.items() if not str(module).startswith("srcaps_lib.")]
     if own_code and not (settings.notebook or settings.code):
         needs.append(f"Add -p code with a file that registers the author's own {', '.join(own_code)}.")
     verb = "runs" if settings.dry_run else "repeats"

@@ -13,15 +13,16 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from srcaps_lib import __version__
-from srcaps_lib.base import files
-from srcaps_lib.base.errors import WorkbookError, choose
-from srcaps_lib.config import Request, Role, has_role
-from srcaps_lib.experiments.results import Results
+from srcaps_lib.errors import WorkbookError, choose
 from srcaps_lib.report import saving, wording
-from srcaps_lib.report.exports import to_latex, to_markdown
 from srcaps_lib.report.html import TEMPLATES, Section, as_section, blocks, join
 from srcaps_lib.report.repeat import settings_section
-from srcaps_lib.runs import Run
+from srcaps_lib.report.table_formats import Table, as_latex, as_markdown
+from srcaps_lib.workbook import storage
+from srcaps_lib.workbook.runs import Run
+from srcaps_lib.workbook.runs.scores import no_scores
+from srcaps_lib.workbook.settings import Request, Role, has_role
+from srcaps_lib.workbook.studies.results import SCORE_COLUMNS, Results
 
 View = Callable[[], Section | None]
 Attachments = Iterable[tuple[str, bytes | str]]  # Names within the report's folder, and contents.
@@ -52,12 +53,20 @@ class Report:
     @cached_property
     def summary(self) -> pd.DataFrame:
         """One row for each condition, arm and measure."""
-        return self.table if self.table is not None else _joined(self.groups, full_summary)
+        return self.table if self.table is not None else self._of_all_groups(full_summary)
 
     @cached_property
     def scores(self) -> pd.DataFrame:
         """One row for each condition, arm, seed, image and measure."""
-        return _joined(self.groups, lambda results: results.scores)
+        return self._of_all_groups(lambda results: results.scores)
+
+    def _of_all_groups(self, table: Callable[[Results], pd.DataFrame]) -> pd.DataFrame:
+        """In an analysis, two groups may have arms of one name."""
+        if self.notebook != "analysis":
+            return _joined(self.groups, table)
+        if not self.groups:
+            return no_scores().reindex(columns=[*SCORE_COLUMNS, "condition", "group"])
+        return _joined(self.groups, lambda results: table(results).assign(group=1 + self.groups.index(results)))
 
     @property
     def runs(self) -> list[Path]:
@@ -82,8 +91,8 @@ class Report:
         ideas += [name for name in request.lists if not has_role(name, Role.IDEA)]
         chosen = {name: value for name, value in vars(self.settings).items() if not has_role(name, Role.OPERATIONAL)}
         del chosen["output_dir"]
-        hashed = files.digest([repr(sorted(chosen.items())), list(self.identity)], 8)
-        return "-".join(filter(None, (self.notebook, files.slug("+".join(ideas)).strip("_")[:32], hashed)))
+        hashed = storage.digest([repr(sorted(chosen.items())), list(self.identity)], 8)
+        return "-".join(filter(None, (self.notebook, storage.slug("+".join(ideas)).strip("_")[:32], hashed)))
 
     def _sections(self, names: Iterable[str]) -> list[Section]:
         """Each is drawn once."""
@@ -105,7 +114,7 @@ class Report:
         """Append pictures, a matplotlib figure or a table to the report, and return it for the cell to show."""
         added = as_section(part, title)
         if added not in self._drawn.values():  # Its cell was run again.
-            name = next(name for name in files.numbered(added.title) if name not in self.views)
+            name = next(name for name in storage.numbered(added.title) if name not in self.views)
             self.views[name] = lambda: added
             self._drawn[name] = added
         return added
@@ -119,8 +128,8 @@ class Report:
     def save_report(self) -> Path:
         """Write report.html and its tables, and return the page's path."""
         provenances = [run.provenance for run in self._runs if run.is_done]
-        own_code = {name for results in self.groups for job in results.jobs.values() for name in job.recipe.own_code}
-        settings = settings_section(self.notebook, self.request, provenances, sorted(own_code))
+        entries = {entry for results in self.groups for job in results.jobs.values() for entry in job.recipe.entries}
+        settings = settings_section(self.notebook, self.request, provenances, sorted(entries))
         about = {"title": self.title, "finding": self.finding, "date": f"{datetime.now():%Y-%m-%d %H:%M}"}
         sections = [*self._sections(self.views), settings]
         page = TEMPLATES.get_template("page.html").render(about, sections=sections, version=__version__)
@@ -129,12 +138,12 @@ class Report:
     def _tables(self) -> Iterator[tuple[str, bytes | str]]:
         """Conditions share their files. Groups cannot be compared, so each has its own."""
         sets = [self.groups] if self.settings.across and self.groups else [[results] for results in self.groups]
-        for scores, summary, groups in zip(files.numbered("scores"), files.numbered("summary"), sets, strict=False):
-            table = wording.primary_table(*groups)
-            yield f"{scores}.csv", files.to_csv(_joined(groups, lambda results: results.scores))
-            yield f"{summary}.csv", files.to_csv(_joined(groups, full_summary))
-            yield f"{summary}.md", to_markdown(table)
-            yield f"{summary}.tex", to_latex(table)
+        for scores, summary, groups in zip(storage.numbered("scores"), storage.numbered("summary"), sets, strict=False):
+            table = Table.of_frame(wording.primary_table(*groups))
+            yield f"{scores}.csv", storage.to_csv(_joined(groups, lambda results: results.scores))
+            yield f"{summary}.csv", storage.to_csv(_joined(groups, full_summary))
+            yield f"{summary}.md", as_markdown(table)
+            yield f"{summary}.tex", as_latex(table)
 
     def raise_for_failures(self) -> None:
         """Call this last, so that the exit status tells of failures and the report still shows the rest."""
@@ -151,5 +160,5 @@ def full_summary(results: Results) -> pd.DataFrame:
 
 
 def _joined(groups: list[Results], table: Callable[[Results], pd.DataFrame]) -> pd.DataFrame:
-    tables = [table(results).assign(condition=results.condition) for results in groups]
+    tables = [table(results).assign(condition=str(results.condition)) for results in groups]
     return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()

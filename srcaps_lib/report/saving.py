@@ -1,43 +1,50 @@
 """The reports' folders, and the page that lists them."""
 
+import shutil
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from srcaps_lib import __version__
-from srcaps_lib.base import files
-from srcaps_lib.base.errors import StorageError
+from srcaps_lib import __version__, files
+from srcaps_lib.errors import StorageError
 from srcaps_lib.report.html import TEMPLATES
+from srcaps_lib.workbook import storage
 
 
-def _own_files(folder: Path) -> set[Path]:
-    """Those that an earlier report wrote here, and that nobody has edited."""
+def _own_files(folder: Path) -> dict[str, str]:
+    """The checksums of those that an earlier report wrote here, and that nobody has edited."""
     try:
-        listed = files.read_json(folder / "about.json").get("files", {})
-    except StorageError:
-        return set()
+        about = storage.read_json(folder / "about.json")
+        listed = [*about["files"].items(), *about.get("replaced", {}).items()]
+    except (StorageError, LookupError, TypeError, AttributeError):
+        return {}
     present = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()}
-    return {path for name, path in present.items() if name in listed and listed[name] == files.checksum(path)}
+    return {name: found for name, found in listed if name in present and found == storage.checksum(present[name])}
 
 
 def save(folder: Path, about: dict[str, Any], page: str, *others: Iterable[tuple[str, bytes | str]]) -> Path:
-    """Replaces the report in `folder`. A file of the user's stays, and is renamed if the report needs its name."""
-    with files.storage_errors(folder), files.locked(folder.parent / ".lock"):
+    """Replaces the report in `folder` as a whole. A file of the user's stays, renamed if the report needs its name."""
+    draft = folder.parent / ".draft"
+    with files.storage_errors(folder), storage.locked(folder.parent / ".lock"), ExitStack() as exits:
+        exits.callback(shutil.rmtree, draft, ignore_errors=True)
         earlier, written = _own_files(folder), {}
         for name, content in chain(*others, [("report.html", page)]):
+            files.write_file(draft / name, content)
+            written[name] = storage.checksum(draft / name)
+        storage.write_json(draft / "about.json", about | {"files": written, "replaced": earlier})
+        # All that needs space is done. The list of files moves first, and knows both reports in case of a kill.
+        for name in ("about.json", *written):
             path = folder / name
-            if isinstance(content, str):
-                content = content.encode(errors="replace")
-            written[name] = files.checksum(content)
-            if path.is_file() and path not in earlier and files.checksum(path) != written[name]:
-                aside = map(path.with_stem, files.numbered(f"{path.stem}-yours"))
+            path.parent.mkdir(parents=True, exist_ok=True)
+            is_users = name in written and name not in earlier and path.is_file()
+            if is_users and storage.checksum(path) != written[name]:
+                aside = map(path.with_stem, storage.numbered(f"{path.stem}-yours"))
                 path.rename(next(free for free in aside if not free.exists()))
-            files.write_file(path, content)
-        for path in earlier - {folder / name for name in written}:
-            path.unlink()
-        files.write_json(folder / "about.json", about | {"files": written})
+            (draft / name).replace(path)
+        for name in earlier.keys() - written.keys():
+            (folder / name).unlink()
         _write_index(folder.parent, about["date"])
     return folder / "report.html"
 
@@ -45,8 +52,11 @@ def save(folder: Path, about: dict[str, Any], page: str, *others: Iterable[tuple
 def _write_index(folder: Path, date: str) -> None:
     reports = []
     for path in folder.glob("*/about.json"):
-        with suppress(StorageError):  # One damaged report should not stop the next from being listed.
-            reports.append(files.read_json(path) | {"folder": path.parent.name})
+        with suppress(StorageError, LookupError, TypeError):  # One damaged report must not stop the list.
+            about = storage.read_json(path)
+            reports.append(
+                {key: str(about[key]) for key in ("title", "finding", "date")} | {"folder": path.parent.name}
+            )
     reports.sort(key=lambda report: report["date"], reverse=True)
     page = TEMPLATES.get_template("index.html").render(title="Reports", reports=reports, date=date, version=__version__)
     files.write_file(folder / "index.html", page)

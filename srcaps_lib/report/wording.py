@@ -5,8 +5,8 @@ from typing import Any
 
 import pandas as pd
 
-from srcaps_lib.experiments.results import Results
 from srcaps_lib.metrics import Metric
+from srcaps_lib.workbook.studies.results import Results
 
 MISSING = "n/a"
 
@@ -110,7 +110,7 @@ def primary_table(*conditions: Results, ranked: bool = False) -> pd.DataFrame:
         cells += [
             {
                 "Arm": row.arm,
-                "Condition": results.condition if len(conditions) > 1 else "",
+                "Condition": str(results.condition) if len(conditions) > 1 else "",
                 metric_heading(metric, row.protocol): with_radius(row.mean, row.mean_high, metric),
                 "Difference": number(row.difference, metric, signed=True) if row.control else "",
                 "Verdict": row.verdict,

@@ -10,23 +10,23 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from srcaps_lib.base.errors import DataError, SettingsError, choose
-from srcaps_lib.base.hardware import DTYPES, best_precision, gpu_convolutions, reusing_memory
-from srcaps_lib.images.crops import busiest_window
+from srcaps_lib.errors import DataError, SettingsError, choose
 from srcaps_lib.images.decoding import turned
-from srcaps_lib.models.description import describe
 from srcaps_lib.models.network import Network
-from srcaps_lib.models.probing import device_of, evaluating
-from srcaps_lib.models.shortcuts import for_inference, last_steps_folded
 from srcaps_lib.upscale import tiling
+from srcaps_lib.workbook.crops import busiest_window
+from srcaps_lib.workbook.hardware import DTYPES, best_precision, gpu_convolutions, reusing_memory
+from srcaps_lib.workbook.networks.description import describe
+from srcaps_lib.workbook.networks.probing import device_of, evaluating
+from srcaps_lib.workbook.speed.shortcuts import for_inference
 
 MAX_OUTPUT_PIXELS = 1_000_000_000
 _USUAL_MEMORY = 256 * 2**20
 _MOST_MEMORY = 3 * 2**30  # For networks whose tiles would be mostly margin, or are only approximate.
-# Up to these sides, the trials that come with a shortcut, and with tiles or another precision, would not repay.
+# Up to these sides, the checks that come with a shortcut, and with tiles or another precision, would not repay.
 _TINY_SIDE, _SMALL_SIDE = 64, 128
 _HUGE_PIXELS = 8_000_000  # The result takes gigabytes itself, so memory matters more than the margins' work.
-_TRIAL_SIDE = 48
+_SAMPLE_SIDE = 48
 _ROUNDING_LIMIT = 0.5 / 255  # Root mean square.
 
 Faster = Callable[[nn.Module], nn.Module]
@@ -110,7 +110,7 @@ def for_each_tile(
         tile, margin = _choose_tiles(model, fast, image, tile, memory, dtype, may_approximate)
         done = 0
         rounding = torch.autocast(device_of(model).type, dtype, enabled=dtype != torch.float32)
-        with last_steps_folded(fast), rounding, reusing_memory():
+        with rounding, reusing_memory():
             for rows, columns, values in tiling.tiles(fast, image, tile, margin, factor):
                 receive(rows, columns, values)
                 done += values.numel()
@@ -144,7 +144,7 @@ def _choose_dtype(model: nn.Module, image: Tensor, precision: str) -> torch.dtyp
     # Only our networks keep the image itself in float32.
     if fastest == torch.float32 or not isinstance(model, Network) or image[0].numel() <= _SMALL_SIDE**2:
         return torch.float32
-    sample = image[busiest_window(image[:1, 1:] - image[:1, :-1], _TRIAL_SIDE)][None].to(device)
+    sample = image[busiest_window(image[:1, 1:] - image[:1, :-1], _SAMPLE_SIDE)][None].to(device)
     try:
         with torch.autocast(device.type, fastest):
             rounded = model(sample.clone())

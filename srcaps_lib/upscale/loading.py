@@ -6,22 +6,22 @@ from typing import Any
 
 from torch import nn
 
-from srcaps_lib.base import workbook
-from srcaps_lib.base.errors import SettingsError, StorageError
-from srcaps_lib.config import Settings
-from srcaps_lib.data.cache import ImageSet, refuse
-from srcaps_lib.data.likeness import shared_pictures
+from srcaps_lib.errors import SettingsError, StorageError
 from srcaps_lib.models import SCALES
-from srcaps_lib.models.description import Description, note_down
-from srcaps_lib.runs import Run
 from srcaps_lib.upscale.weights_files import load_weights_file
+from srcaps_lib.workbook import paths
+from srcaps_lib.workbook.data.cache import ImageSet, refuse
+from srcaps_lib.workbook.data.duplicate_images import shared_pictures
+from srcaps_lib.workbook.networks.description import Description, note_down
+from srcaps_lib.workbook.runs import Run
+from srcaps_lib.workbook.settings import Settings
 
 Source = str | os.PathLike[str]
 
 
 def find_run(source: Source) -> Run | None:
     """The run that `source` names by its folder or its weights, or else None."""
-    path = workbook.method_path(source)
+    path = paths.method_path(source)
     if path.name == "weights.safetensors" and Run(path.parent) in Run.at(path.parent):
         return Run(path.parent)
     if len(runs := Run.at(path)) > 1:
@@ -35,7 +35,7 @@ def load_model(source: Source | None = None, model: str | None = None, **options
     `model` and `options` describe the checkpoint of a registered class, where its weights alone do not.
     """
     source = "pretrained" if source is None else source
-    path = workbook.method_path(source)
+    path = paths.method_path(source)
     if run := find_run(source):
         network = run.load_model()
     elif path.is_file():
@@ -44,7 +44,7 @@ def load_model(source: Source | None = None, model: str | None = None, **options
         raise StorageError(
             f"{path} is not a weights file or a run. A run's folder looks like outputs/runs/<name>/seed-0."
         )
-    note_down(network, name=workbook.short_name(os.fspath(source)))
+    note_down(network, name=paths.short_name(os.fspath(source)))
     return network
 
 

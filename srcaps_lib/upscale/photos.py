@@ -12,17 +12,19 @@ from pathlib import Path
 
 from torch import Tensor, nn
 
-from srcaps_lib.base import workbook
-from srcaps_lib.base.errors import DataError, SettingsError, StorageError
-from srcaps_lib.base.files import numbered, storage_errors, write_file
-from srcaps_lib.base.progress import Progress
-from srcaps_lib.data.layouts import name_key
-from srcaps_lib.data.sources import built_in_photo
-from srcaps_lib.images import IMAGE_SUFFIXES, Photo, bicubic, on_background, png, read_photo
-from srcaps_lib.images.crops import busiest_window
+from srcaps_lib import files
+from srcaps_lib.errors import DataError, SettingsError, StorageError
+from srcaps_lib.files import storage_errors, write_file
+from srcaps_lib.images import IMAGE_SUFFIXES, Photo, bicubic, on_background, read_photo
+from srcaps_lib.images.colour_tags import encode_png, leading_chunks
 from srcaps_lib.images.decoding import NotAPictureError
 from srcaps_lib.upscale.enlarging import ApproximateTilingWarning, checked_factor
 from srcaps_lib.upscale.pixels import enlarge_photo
+from srcaps_lib.workbook.crops import busiest_window
+from srcaps_lib.workbook.data.names import name_key
+from srcaps_lib.workbook.data.sources import built_in_photo
+from srcaps_lib.workbook.progress import Progress
+from srcaps_lib.workbook.storage import numbered
 
 EXAMPLE = "chelsea.png"
 _PREVIEWS = 4
@@ -50,8 +52,8 @@ def enlarge_files(
 ) -> list[Enlargement]:
     """`source` is a file, a folder with its subfolders, or None for an example. One bad file does not stop the rest."""
     factor = checked_factor(model, factor)
-    source = workbook.resolve(Path(source)) if source else built_in_photo(EXAMPLE)
-    destination = workbook.resolve(Path(destination))
+    source = files.resolve(Path(source)) if source else built_in_photo(EXAMPLE)
+    destination = files.resolve(Path(destination))
     if not source.exists():
         raise DataError(f"{source} does not exist. source must be an image or a folder of them.")
     root = source if source.is_dir() else source.parent
@@ -95,7 +97,7 @@ def encode_photo(photo: Photo) -> bytes:
     per_metre = [dots / _METRES_PER_INCH for dots in photo.dpi]
     if per_metre and all(1 <= dots < 2**31 for dots in per_metre):
         chunks[b"pHYs"] = struct.pack(">IIB", *map(round, per_metre), 1)
-    return png.encode_png(photo.pixels, chunks)
+    return encode_png(photo.pixels, chunks)
 
 
 def _walk(folder: Path, destination: Path, seen: set[Path]) -> Iterator[tuple[Path, str]]:
@@ -106,7 +108,7 @@ def _walk(folder: Path, destination: Path, seen: set[Path]) -> Iterator[tuple[Pa
         elif not (os.access(path, os.R_OK) and (path.is_file() or path.is_dir())):
             yield path, "It cannot be opened."
         elif path.is_file():
-            is_own = path.resolve().is_relative_to(destination.resolve()) and _OWN_MARK in png.leading_chunks(path)
+            is_own = path.resolve().is_relative_to(destination.resolve()) and _OWN_MARK in leading_chunks(path)
             yield path, "It is an earlier result. To enlarge it again, choose another destination." if is_own else ""
         elif path.resolve() == destination.resolve():
             yield path, "It is the destination."

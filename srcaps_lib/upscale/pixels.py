@@ -7,10 +7,10 @@ import numpy as np
 from torch import Tensor, nn
 
 from srcaps_lib.images import Photo, bicubic, to_pixels, to_tensor
-from srcaps_lib.images.crops import widened
-from srcaps_lib.images.levels import FULL_RANGE, used_levels, usual_extremes
 from srcaps_lib.models.layers import COLOURS, Bicubic
 from srcaps_lib.upscale.enlarging import check_output_size, for_each_tile, upscale
+from srcaps_lib.workbook.crops import widened
+from srcaps_lib.workbook.data.levels import FULL_RANGE, used_levels, usual_extremes
 
 
 def enlarge_photo(

@@ -9,15 +9,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from srcaps_lib.base.errors import StorageError
-from srcaps_lib.base.own_code import explained
-from srcaps_lib.models import build_model, community
-from srcaps_lib.models.building import Weights
-from srcaps_lib.models.description import Architecture, note_down
+from srcaps_lib.errors import StorageError
+from srcaps_lib.models import build_model
 from srcaps_lib.models.layers import DIV2K_MEAN
 from srcaps_lib.models.rcan import ChannelAttention
-from srcaps_lib.runs.recipe import stored_keywords
-from srcaps_lib.upscale.trial import restores, trial_in_words, trial_psnr, trial_verdict
+from srcaps_lib.upscale.probe_picture import probe_in_words, probe_psnr, probe_verdict, restores
+from srcaps_lib.workbook.networks import community
+from srcaps_lib.workbook.networks.building import Weights
+from srcaps_lib.workbook.networks.description import Architecture, note_down
+from srcaps_lib.workbook.own_code.faults import explained
+from srcaps_lib.workbook.settings.keywords import stored_keywords
 
 Shift = tuple[Tensor, Tensor]  # A matrix (3, 3) and an offset (3,), applied to each pixel.
 
@@ -33,7 +34,7 @@ def as_community_network(weights: Weights) -> nn.Module | None:
         return None
     scale, notes = network.scale, [f"Read by spandrel as {', '.join([network.name, *network.tags])}."]
     with explained(f"This {network.name} cannot enlarge a picture"):
-        psnr = trial_psnr(copy.deepcopy(network), scale)  # A copy, since SPAN rewrites some weights as it runs.
+        psnr = probe_psnr(copy.deepcopy(network), scale)  # A copy, since SPAN rewrites some weights as it runs.
     if network.scales_its_pixels and not restores(psnr, scale):
         scores = {reading: _psnr_with_pixels(network, *reading) for reading in product((255, 1), (True, False))}
         white, is_shifted = best = max(scores, key=scores.__getitem__)
@@ -44,14 +45,14 @@ def as_community_network(weights: Weights) -> nn.Module | None:
                 f"Its pixels go up to {white}, with {'a' if is_shifted else 'no'} mean shift. The file does not record "
                 "these, and they did best."
             )
-    note_down(network, notes=(" ".join([*notes, trial_verdict(psnr, scale)]),))
+    note_down(network, notes=(" ".join([*notes, probe_verdict(psnr, scale)]),))
     return network
 
 
 def _psnr_with_pixels(network: community.CommunityNetwork, white: int, is_shifted: bool) -> float:
     trial = copy.deepcopy(network)
     trial.read_pixels_as(white, is_shifted)
-    return trial_psnr(trial, trial.scale)
+    return probe_psnr(trial, trial.scale)
 
 
 def as_edsr_or_rcan(weights: Weights) -> nn.Module | None:
@@ -103,9 +104,9 @@ def _best_reading(name: str, scale: int, options: dict[str, Any], weights: Weigh
         used = shifts if is_shifted and len(shifts) == 2 else [(torch.eye(3), -mean), (torch.eye(3), mean)]
         return _convert(name, scale, options, weights, white, used, residual_scale)
 
-    scores = {reading: trial_psnr(read(*reading), scale) for reading in product((255, 1), (True, False), (1.0, 0.1))}
+    scores = {reading: probe_psnr(read(*reading), scale) for reading in product((255, 1), (True, False), (1.0, 0.1))}
     white, is_shifted, residual_scale = best = max(scores, key=scores.__getitem__)
-    result = trial_in_words(scores[best], scale)
+    result = probe_in_words(scores[best], scale)
     if not restores(scores[best], scale):
         raise StorageError(
             f"It has {name.upper()}'s layers, but no usual residual scale, pixel range or mean shift makes it restore "
@@ -139,7 +140,7 @@ def _convert(
     if not torch.allclose(mean, torch.tensor(DIV2K_MEAN), atol=1e-6):
         options |= {"input_mean": tuple(mean.tolist())}
     model: Any = build_model(name, scale, **options)
-    note_down(model, architecture=Architecture(name, stored_keywords("model", name, "", options)))
+    note_down(model, scale=scale, architecture=Architecture(name, stored_keywords("model", name, "", options)))
     # Convolutions and ReLU commute with the pixels' range. RCAN's gates do not, so they get it back.
     model.load_state_dict({key: value / white if key.endswith("bias") else value for key, value in weights.items()})
     for block in model.modules():

@@ -7,22 +7,21 @@ from typing import Any
 
 from torch import nn
 
-from srcaps_lib.base.errors import StorageError, choose
-from srcaps_lib.base.own_code import explained
-from srcaps_lib.config.keywords import set_for, users_models
+from srcaps_lib.errors import StorageError, choose
 from srcaps_lib.models import MODELS, SCALES, SIZES, build_model, model_options
-from srcaps_lib.models.building import Weights, shapes_of
-from srcaps_lib.models.description import Architecture, describe, note_down
-from srcaps_lib.models.probing import PROBE_SIDE, is_same_output, pictures
-from srcaps_lib.runs.recipe import stored_keywords
-from srcaps_lib.upscale.trial import trial_in_words, trial_psnr
+from srcaps_lib.upscale.probe_picture import probe_in_words, probe_psnr
+from srcaps_lib.workbook.networks.building import Weights, shapes_of
+from srcaps_lib.workbook.networks.description import Architecture, note_down
+from srcaps_lib.workbook.networks.probing import PROBE_SIDE, is_same_output, pictures
+from srcaps_lib.workbook.own_code.faults import explained
+from srcaps_lib.workbook.settings.keywords import added_models, set_for, stored_keywords
 
 _MOST_SWITCHINGS = 32
 
 
 def as_registered_model(weights: Weights, model: str | None, given: dict[str, Any]) -> nn.Module | None:
     """None if no registered class has such layers. `model` names one, and `given` may set its options."""
-    names = [name for _, name in users_models()]
+    names = [name for _, name in added_models()]
     if model:
         names = [name for name in names if name == choose("model", model, MODELS)]
     fitting = {name: network for name in names if (network := _opened_as(name, weights, given)) is not None}
@@ -77,24 +76,23 @@ def _opened_as(name: str, weights: Weights, given: dict[str, Any]) -> nn.Module 
             network = _built(name, scale, model_options(name, size) | options)
             if network is not None and shapes_of(network.state_dict()) == shapes_of(weights):
                 network.load_state_dict(weights)
-                _describe(network.eval(), name, stored_keywords("model", name, size, options))
+                _describe(network.eval(), name, scale, stored_keywords("model", name, size, options))
                 return network
     return None
 
 
-def _describe(network: nn.Module, name: str, options: dict[str, Any]) -> None:
-    scale = describe(network).scale
+def _describe(network: nn.Module, name: str, scale: int, options: dict[str, Any]) -> None:
     with explained(f"The model {name} cannot enlarge a picture"):
-        trial = trial_in_words(trial_psnr(network, scale), scale)
+        trial = probe_in_words(probe_psnr(network, scale), scale)
     listed = "".join(f", {key}={value}" for key, value in options.items() if isinstance(value, int | float))
     note = f"Read as the model {name} at x{scale}{listed}, which scores {trial}."
     note += " A file does not record options that have no weights, so set any that were different."
-    note_down(network, architecture=Architecture(name, options), notes=(note,))
+    note_down(network, scale=scale, architecture=Architecture(name, options), notes=(note,))
 
 
 def near_miss(weights: Weights, given: dict[str, Any]) -> str | None:
     """Advice for a file that nothing opens, but whose layers are mostly named as a registered class's are."""
-    for _, name in users_models():
+    for _, name in added_models():
         if _shared_share(name, weights, given) > 0.5 and _opened_as(name, weights, given) is None:
             return (
                 f"It has the layers of the model {name}, but other sizes. Set the options that it was trained with, "

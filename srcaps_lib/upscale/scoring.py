@@ -9,16 +9,15 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from srcaps_lib.base.errors import StorageError
-from srcaps_lib.base.files import digest
-from srcaps_lib.base.hardware import reusing_memory
-from srcaps_lib.base.own_code import explained
-from srcaps_lib.base.randomness import seeded
-from srcaps_lib.data.cache import Entry, ImageSet
+from srcaps_lib.errors import StorageError
 from srcaps_lib.metrics import MetricKey, score
-from srcaps_lib.runs import behaviour
-from srcaps_lib.runs.scores import COLUMNS, Metrics, no_scores, read_scores, write_scores
 from srcaps_lib.upscale.enlarging import faster_once, upscale
+from srcaps_lib.workbook.data.cache import Entry, ImageSet
+from srcaps_lib.workbook.hardware import reusing_memory
+from srcaps_lib.workbook.networks.starting_weights import seeded
+from srcaps_lib.workbook.own_code.faults import explained
+from srcaps_lib.workbook.runs.scores import COLUMNS, Metrics, metric_version, no_scores, read_scores, write_scores
+from srcaps_lib.workbook.storage import digest
 
 # Gives a method's output for one image of a set.
 Method = Callable[[ImageSet, Entry], Tensor]
@@ -38,15 +37,15 @@ def network_method(model: nn.Module) -> Method:
     return enlarge
 
 
-def try_metrics(keys: Iterable[MetricKey]) -> Metrics:
-    """What each does now. One that cannot run says so here, before any training."""
+def metric_versions(keys: Iterable[MetricKey]) -> Metrics:
+    """Of each as it is now. One that cannot run says so here, before any training."""
     found = {}
     for protocol, name in keys:
         failure = f"The metric {name} cannot score a picture under {protocol}"
         if protocol == "y":
             failure += " (if it needs colours, register it with protocols=('rgb',))"
         with explained(failure):
-            found[protocol, name] = behaviour.of_metric((protocol, name))
+            found[protocol, name] = metric_version((protocol, name))
     return found
 
 

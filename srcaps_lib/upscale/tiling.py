@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from srcaps_lib.base.randomness import seeded
 from srcaps_lib.images import resize
-from srcaps_lib.images.crops import Window, widened
-from srcaps_lib.models.description import describe
 from srcaps_lib.models.layers import Bicubic
 from srcaps_lib.models.network import Network
-from srcaps_lib.models.probing import PROBE_SIDE, device_of, harsh_picture, is_same_output
+from srcaps_lib.workbook.crops import Window, widened
+from srcaps_lib.workbook.networks.description import describe
+from srcaps_lib.workbook.networks.probing import PROBE_SIDE, device_of, harsh_picture, is_same_output
+from srcaps_lib.workbook.networks.starting_weights import seeded
 
 APPROXIMATE_MARGIN = 32  # For networks that see the whole image.
 _USUAL_MARGINS = (8, 16, 32, 48)

@@ -7,9 +7,9 @@ from importlib.util import find_spec
 import torch
 from torch import nn
 
-from srcaps_lib.base.errors import SettingsError
-from srcaps_lib.models.probing import harsh_picture, is_same_output
-from srcaps_lib.models.shortcuts import fold_last_steps
+from srcaps_lib.errors import SettingsError
+from srcaps_lib.workbook.networks.probing import harsh_picture, is_same_output
+from srcaps_lib.workbook.speed.shortcuts import fold_last_steps
 
 _EXAMPLE_SIZE = 23, 29
 # Networks pad to their windows, and branch on size: multiples of the usual windows, odd and even mixed, and a tiny one.

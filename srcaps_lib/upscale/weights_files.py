@@ -1,21 +1,23 @@
 """Weights that are not a run's. No code in such a file runs, so names and shapes must tell its architecture."""
 
+import zipfile
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from srcaps_lib.base.errors import StorageError
-from srcaps_lib.base.randomness import seeded
-from srcaps_lib.base.weights import read_weights_file
-from srcaps_lib.models import community
-from srcaps_lib.models.building import Weights
+from srcaps_lib.errors import StorageError
+from srcaps_lib.upscale import old_weights
 from srcaps_lib.upscale.published import as_community_network, as_edsr_or_rcan
 from srcaps_lib.upscale.registered import as_registered_model, near_miss
+from srcaps_lib.workbook.networks import community
+from srcaps_lib.workbook.networks.building import Weights
+from srcaps_lib.workbook.networks.starting_weights import seeded
 
 # Under which a checkpoint keeps its network, in the order of preference.
 _WRAPPERS = ("params_ema", "params-ema", "params", "state_dict", "model_state_dict", "model", "net")
@@ -65,3 +67,34 @@ def _without_prefixes(weights: Weights) -> Iterator[Weights]:
     for wrapper, inner in parts.items():
         if len(parts) == 1 or wrapper in _WRAPPERS:
             yield from _without_prefixes(inner)
+
+
+def read_weights_file(path: Path) -> Any:
+    """What safetensors or any release of torch.save has stored. The content decides, whatever the name's ending."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(len(old_weights.SIGNATURE))
+            file.seek(0)
+            if start == old_weights.SIGNATURE:
+                return old_weights.load(file)
+            if start[8:9] == b"{":
+                return safetensors.torch.load(file.read())
+            _check_holds_no_code(path)
+            return torch.load(file, "cpu", weights_only=True)
+    except old_weights.NotPlainError as error:
+        raise StorageError(
+            f"{path} holds more than plain weights ({error}), and opening that could run any code. If you trust the "
+            "file, load it where its own code is installed, with torch.load(file, weights_only=False), or with "
+            "torch.jit.load for TorchScript. Then save the network's state_dict() alone, with torch.save."
+        ) from error
+    except Exception as error:  # A damaged pickle can raise anything.
+        raise StorageError(f"{path} is damaged, or is not a file of PyTorch or safetensors weights.") from error
+
+
+def _check_holds_no_code(path: Path) -> None:
+    """torch.load would refuse these too, but without saying what it found."""
+    with zipfile.ZipFile(path) as archive:
+        if any(name.endswith("/constants.pkl") for name in archive.namelist()):
+            raise old_weights.NotPlainError("TorchScript")
+    if names := torch.serialization.get_unsafe_globals_in_checkpoint(path):
+        raise old_weights.NotPlainError(", ".join(sorted(names)[:3]))

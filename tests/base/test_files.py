@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from srcaps_lib.base import files
-from srcaps_lib.base.errors import StorageError, WriteError
+from srcaps_lib.errors import StorageError, WriteError
+from srcaps_lib.workbook import storage
 from tests.helpers import train_one
 
 
@@ -27,12 +27,12 @@ def test_tables_come_back_exactly(tmp_path):
     values = [*np.random.default_rng(0).normal(size=5) * 1e-7, np.inf, -np.inf, np.nan]
     for rows in (0, len(names)):
         table = pd.DataFrame({"name": pd.Series(names, dtype=str), "value": values})[:rows]
-        files.write_csv(tmp_path / "table.csv", table)
-        pd.testing.assert_frame_equal(files.read_csv(tmp_path / "table.csv", ["name"]), table, check_exact=True)
+        storage.write_csv(tmp_path / "table.csv", table)
+        pd.testing.assert_frame_equal(storage.read_csv(tmp_path / "table.csv", ["name"]), table, check_exact=True)
 
 
 @pytest.mark.parametrize("content", [b"a,b\n1\n", b"a,b\n1,2,3\n", b"a,b\n1,2", b"a,b\n1,x\n", b"\xff\n"])
 def test_a_damaged_table_is_refused(tmp_path, content):
     (tmp_path / "table.csv").write_bytes(content)
     with pytest.raises(StorageError, match="damaged"):
-        files.read_csv(tmp_path / "table.csv", [])
+        storage.read_csv(tmp_path / "table.csv", [])

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from srcaps_lib.base.importing import large_import
+from srcaps_lib.workbook.importing import large_import
 
 
 def test_garbage_is_collected_again_after_an_import_that_fails():

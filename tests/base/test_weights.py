@@ -5,8 +5,8 @@ import pytest
 import torch
 from torch import nn
 
-from srcaps_lib.base.errors import StorageError
-from srcaps_lib.base.weights import read_weights_file
+from srcaps_lib.errors import StorageError
+from srcaps_lib.upscale.weights_files import read_weights_file
 
 
 def saved(content, is_old):

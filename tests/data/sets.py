@@ -3,8 +3,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from srcaps_lib.data.cache import load_images
-from srcaps_lib.data.splits import load_splits, load_tests
+from srcaps_lib.workbook.data.cache import load_images
+from srcaps_lib.workbook.data.splits import load_splits, load_tests
 from tests.helpers import picture, save
 
 

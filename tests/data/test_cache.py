@@ -5,9 +5,8 @@ import numpy as np
 import pytest
 import torch
 
-from srcaps_lib.base.errors import StorageError
-from srcaps_lib.data import cache, pairs
-from srcaps_lib.data.patches import Patches
+from srcaps_lib.errors import StorageError
+from srcaps_lib.workbook.data import cache, pairs
 from tests.data.sets import load
 from tests.helpers import picture, save, tensor, write_pictures
 
@@ -51,7 +50,7 @@ def test_any_damaged_byte_is_made_again(monkeypatch, is_large):
     "use",
     [
         lambda images: images.pair(images.entries[-1]),
-        lambda images: Patches(pickle.loads(pickle.dumps(images)), 24, 3, 0, torch.device("cpu")).batch(0),
+        lambda images: pickle.loads(pickle.dumps(images)).patches(24, 3, 0).batch(0),
     ],
 )
 def test_silent_damage_to_a_large_set_stops_its_first_use(monkeypatch, use):

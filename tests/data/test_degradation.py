@@ -4,10 +4,10 @@ import torch
 from PIL import Image
 from scipy import ndimage
 
-from srcaps_lib.base.errors import SettingsError
-from srcaps_lib.data.degradation import canonical_degradation, degrade, parse_degradation
+from srcaps_lib.errors import SettingsError
 from srcaps_lib.images import bicubic
 from srcaps_lib.metrics import score
+from srcaps_lib.workbook.data.degradation import canonical_degradation, degrade, parse_degradation
 from tests.data.sets import scored, splits
 from tests.helpers import picture, save, write_pictures
 

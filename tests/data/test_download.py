@@ -11,9 +11,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from srcaps_lib.base.errors import DataError, WriteError
-from srcaps_lib.data.download import COLLECTIONS, download
-from srcaps_lib.data.sources import list_source
+from srcaps_lib.errors import DataError, WriteError
+from srcaps_lib.workbook.data.download import COLLECTIONS, download
+from srcaps_lib.workbook.data.sources import list_source
 from tests.helpers import picture, save
 
 

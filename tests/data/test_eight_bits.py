@@ -8,10 +8,10 @@ import tifffile
 import torch
 from PIL import Image
 
-from srcaps_lib.base.errors import DataError
-from srcaps_lib.data.outputs import output_reader
+from srcaps_lib.errors import DataError
 from srcaps_lib.images import to_pixels
 from srcaps_lib.report.widgets.own_pictures import OwnPictures
+from srcaps_lib.workbook.data.outputs import output_reader
 from tests.data.sets import load, scene, scored, shrink
 from tests.helpers import only, picture, save
 

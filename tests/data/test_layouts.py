@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from srcaps_lib.base.errors import DataError
-from srcaps_lib.data.outputs import output_reader
-from srcaps_lib.data.sources import map_paths
+from srcaps_lib.errors import DataError
+from srcaps_lib.workbook.data.outputs import output_reader
+from srcaps_lib.workbook.data.sources import map_paths
 from tests.data.sets import load, save_pair, scene, scored, shrink, splits
 from tests.helpers import picture, save, tensor
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from srcaps_lib.base.errors import DataError
-from srcaps_lib.data.outputs import output_reader
+from srcaps_lib.errors import DataError
+from srcaps_lib.workbook.data.outputs import output_reader
 from tests.data.sets import scored
 from tests.helpers import picture, save, tensor, write_pictures
 

@@ -8,8 +8,8 @@ import torch
 from PIL import Image
 from scipy import ndimage
 
-from srcaps_lib.base.errors import DataError
-from srcaps_lib.data.outputs import output_reader
+from srcaps_lib.errors import DataError
+from srcaps_lib.workbook.data.outputs import output_reader
 from tests.data.sets import load, scene, scored, shrink
 from tests.helpers import picture, save, tensor
 

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from srcaps_lib.base.errors import DataError
-from srcaps_lib.data.likeness import shared_pictures, signature
+from srcaps_lib.errors import DataError
 from srcaps_lib.images import bicubic
 from srcaps_lib.metrics import score
+from srcaps_lib.workbook.data.duplicate_images import shared_pictures, signature
 from tests.data.sets import load, scored, splits
 from tests.helpers import picture, save
 

@@ -10,7 +10,7 @@ import tifffile
 import torch
 from PIL import Image, ImageOps
 
-from srcaps_lib.base.errors import DataError
+from srcaps_lib.errors import DataError
 from srcaps_lib.images import decoding, downscale, on_background, read_image, read_photo, write_image
 from tests.helpers import picture, save, tensor
 

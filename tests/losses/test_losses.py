@@ -8,7 +8,7 @@ import torch
 from scipy import ndimage
 from skimage.metrics import structural_similarity
 
-from srcaps_lib.base.errors import SettingsError
+from srcaps_lib.errors import SettingsError
 from srcaps_lib.images import filters
 from srcaps_lib.losses import LOSSES, build_loss, canonical_loss
 from srcaps_lib.losses.adaptive import AdaptiveLoss, log_partition, rho

@@ -8,10 +8,10 @@ from skimage.metrics import structural_similarity
 from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from srcaps_lib.data.sources import built_in_photo
 from srcaps_lib.images import quantize, read_image, resize, strips
 from srcaps_lib.images.ssim import ssim_maps
 from srcaps_lib.metrics import flip_map, score
+from srcaps_lib.workbook.data.sources import built_in_photo
 
 
 def pair(height, width, name="astronaut.png"):

@@ -6,17 +6,19 @@ import lpips
 import numpy as np
 import pytest
 import torch
+from scipy import ndimage, special
 from skimage.color import rgb2ycbcr
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from srcaps_lib import ablate, analyse, train
-from srcaps_lib.base.errors import DataError, SettingsError, StorageError
-from srcaps_lib.config import Settings
-from srcaps_lib.experiments.evaluation import compare_methods
+from srcaps_lib.errors import DataError, SettingsError, StorageError
 from srcaps_lib.images import bicubic, downscale, quantize, read_image
 from srcaps_lib.images.filters import region_masks
 from srcaps_lib.metrics import METRICS, ORIENTATION_METRICS, Metric, flip_map, score
-from srcaps_lib.training import completion
+from srcaps_lib.workbook.data.sources import built_in_photo
+from srcaps_lib.workbook.settings import Settings
+from srcaps_lib.workbook.studies.evaluation import compare_methods
+from srcaps_lib.workbook.workers import completion
 from tests.helpers import FIXTURES, picture, tensor
 
 REFERENCE = json.loads((FIXTURES / "scores.json").read_text())
@@ -155,3 +157,48 @@ def test_lpips_without_its_weights_says_so_before_training(brief, monkeypatch):
     with pytest.raises(StorageError, match=r"Save https://huggingface.co/.* as .*data/vgg16/model.safetensors"):
         ablate(**brief | {"protocols": "rgb"}, primary_metric="lpips")
     assert not Path("outputs/runs").exists()
+
+
+MEAN_OF_FOUR = np.full((2, 2), 0.25)
+
+
+def haarpsi_by_the_paper(first, second):
+    """Reisenhofer et al. 2018, with the constants and the MATLAB alignment of their code. Images are (3, H, W)."""
+
+    def filtered(plane, kernel):
+        return ndimage.convolve(plane, kernel, mode="constant")
+
+    def planes(image):
+        yiq = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]])
+        return [filtered(plane, MEAN_OF_FOUR)[::2, ::2] for plane in np.tensordot(yiq, 255 * image.double().numpy(), 1)]
+
+    def similarity(a, b, kernel):
+        a, b = abs(filtered(a, kernel)), abs(filtered(b, kernel))
+        return (2 * a * b + 30) / (a**2 + b**2 + 30)
+
+    (y1, i1, q1), (y2, i2, q2) = planes(first), planes(second)
+    wavelets = [np.outer(np.repeat([-1, 1], side // 2), np.ones(side)) / side for side in (2, 4, 8)]
+    maps, weights = [], []
+    for fine, middle, coarse in (wavelets, [kernel.T for kernel in wavelets]):
+        maps.append((similarity(y1, y2, fine) + similarity(y1, y2, middle)) / 2)
+        weights.append(np.maximum(abs(filtered(y1, coarse)), abs(filtered(y2, coarse))))
+    maps.append((similarity(i1, i2, MEAN_OF_FOUR) + similarity(q1, q2, MEAN_OF_FOUR)) / 2)
+    mean = np.average(special.expit(4.2 * np.array(maps)), weights=[*weights, sum(weights) / 2])
+    return (special.logit(mean) / 4.2) ** 2
+
+
+def test_piqs_metrics_are_the_published_ones_and_are_scored_only_when_named():
+    """FSIMc and GMSD are those of pyiqa 0.1.16, which is calibrated on the authors' MATLAB. VIFp is sewar 0.4.10's."""
+    hr = read_image(built_in_photo("astronaut.png"))
+    sr = quantize(bicubic(downscale(hr, 4), 4))
+    expected = {"fsim": 0.9258, "gmsd": 0.1117, "vif": 0.41759, "haarpsi": haarpsi_by_the_paper(sr, hr)}
+    assert score(sr, hr, 4, "rgb", expected) == pytest.approx(expected, abs=2e-4)
+    assert not expected.keys() & score(sr[:, :48, :48], hr[:, :48, :48], 4, "rgb").keys()
+
+
+@pytest.mark.parametrize("name", ["fsim", "gmsd", "haarpsi", "vif"])
+def test_piqs_metrics_take_their_least_size_and_prefer_the_closer_picture(name):
+    side, sign = METRICS[name].least_side, 1 if METRICS[name].higher_is_better else -1
+    hr = tensor(picture(side, side + 1))
+    near, far = (score(hr + size * torch.randn_like(hr), hr, 1, "rgb", [name])[name] for size in (0.01, 0.3))
+    assert sign * (near - far) > 0

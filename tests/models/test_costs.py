@@ -6,7 +6,7 @@ from torch import nn
 
 from srcaps_lib import ablate
 from srcaps_lib.models import build_model
-from srcaps_lib.models.cost import deployed_parameters, multiply_adds
+from srcaps_lib.workbook.networks.cost import deployed_parameters, multiply_adds
 from tests.helpers import tiny_model
 from tests.own_code.networks import Correcting
 

@@ -7,14 +7,14 @@ import torch
 from torch.nn import functional
 from torchsr.models.rdn import RDN
 
-from srcaps_lib.base.errors import SettingsError
+from benchmarks.plain import plain_srcaps
+from srcaps_lib.errors import SettingsError
 from srcaps_lib.models import MODELS, VARIANTS, build_model, model_options
-from srcaps_lib.models.capsules import CapsuleConv
-from srcaps_lib.models.cost import count_parameters, multiply_adds_per_pixel
-from srcaps_lib.models.insides import look_inside
+from srcaps_lib.models.capsules import CapsuleConv, route, squash
 from srcaps_lib.models.layers import Conv
-from srcaps_lib.models.plain import plain_srcaps
-from srcaps_lib.models.routing import route_by_products, route_directly, squash
+from srcaps_lib.workbook.networks.capsule_activations import capsule_activations
+from srcaps_lib.workbook.networks.cost import count_parameters, multiply_adds_per_pixel
+from srcaps_lib.workbook.speed.routing import route_by_products
 from tests.helpers import tiny_model
 
 PAPER_PARAMETERS = {
@@ -96,10 +96,10 @@ def test_both_forms_of_routing_follow_the_formulas_on_random_shapes():
     for inputs, outputs, atoms, iterations in torch.randint(2, 6, (20, 4)).tolist():
         votes = torch.randn(inputs - 1, 7, outputs, atoms).double().requires_grad_()
         bias = torch.randn(outputs, atoms).double().requires_grad_()
-        direct, couplings = route_directly(votes, bias, iterations, 0.5)
+        direct, couplings = route(votes, bias, iterations, 0.5)
         expected, coupling = routed_by_the_formulas(votes, bias, iterations, 0.5)
         direction = torch.randn_like(expected)
-        torch.testing.assert_close(couplings[-1][..., 0], coupling)
+        torch.testing.assert_close(couplings[..., 0], coupling)
         gradients = torch.autograd.grad(expected, (votes, bias), direction)
         for found in (direct, route_by_products(votes, bias, iterations, 0.5)):
             torch.testing.assert_close(found, expected)
@@ -205,7 +205,7 @@ def test_rdn_gives_torchsrs_output(scale):
 
 
 def test_looking_inside():
-    found = look_inside(tiny_model(shake=0.3), torch.rand(3, 5, 6))
+    found = capsule_activations(tiny_model(shake=0.3), torch.rand(3, 5, 6))
     assert [inside.lengths.shape for inside in found] == [(2, 5, 6)] * 3
     assert found[0].lengths.max() < 1
     torch.testing.assert_close(found[0].couplings.sum(2), torch.ones(3, 2, 5, 6))

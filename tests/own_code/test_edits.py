@@ -7,10 +7,13 @@ from types import SimpleNamespace
 import pytest
 
 from srcaps_lib import train
-from srcaps_lib.base.errors import SettingsError
+from srcaps_lib.errors import SettingsError
 from srcaps_lib.losses import LOSSES
-from srcaps_lib.training.completion import complete
-from tests.helpers import one_job, request_of
+from srcaps_lib.models.building import MODELS
+from srcaps_lib.workbook.own_code.code_files import HAVE_RUN
+from srcaps_lib.workbook.workers.completion import complete
+from srcaps_lib.workbook.workers.pickling import check_arrived_whole, pack, unpack
+from tests.helpers import first_jobs, one_job, request_of
 
 HEAD = """
 import functools, types, torch
@@ -115,12 +118,48 @@ def test_each_file_gets_the_helper_beside_it_as_it_is_now(monkeypatch):
 
     monkeypatch.setitem(sys.modules, "limits", SimpleNamespace(AT=0, __file__=str(Path("v1/limits.py").resolve())))
     assert [limit_under(f"{folder}/idea.py") for folder in ("v1", "v2", "v1")] == [1, 2, 1]
-    with pytest.raises(SettingsError, match="both called limits"):
-        limit_under("v1/idea.py,v2/idea.py")
+    assert limit_under("v1/idea.py,v2/idea.py") == 2 and limit_under("v2/idea.py,v1/idea.py") == 1
+
+
+CHECKOUT = """
+from torch import nn
+from model import block
+from srcaps_lib.models import MODELS
+
+def network(scale):
+    LATE
+    return nn.Sequential(nn.Conv2d(3, 8, 1), block.Activation(), nn.Conv2d(8, 3 * scale**2, 1), nn.PixelShuffle(scale))
+
+MODELS["NAME"] = network
+"""
+
+
+def write_checkouts(late="", has_init=False):
+    for name, activation in (("base", "ReLU"), ("mine", "Tanh")):
+        Path(name, "model").mkdir(parents=True)
+        Path(name, "model/block.py").write_text(f"from torch import nn\nActivation = nn.{activation}\n")
+        Path(name, "arch.py").write_text(CHECKOUT.replace("NAME", name).replace("LATE", late))
+        if has_init:
+            Path(name, "model/__init__.py").touch()
+    return {"code": "base/arch.py,mine/arch.py", "model": "base,mine"}
+
+
+@pytest.mark.parametrize("has_init", [False, True])
+def test_two_checkouts_keep_their_own_packages_also_in_a_worker(tiny, has_init):
+    packed = pack(first_jobs(tiny(**write_checkouts(has_init=has_init))))
+    HAVE_RUN.clear(), MODELS.pop("base"), MODELS.pop("mine")
+    for job in unpack(packed).values():
+        check_arrived_whole(job)
+    assert [type(MODELS[name](4)[1]).__name__ for name in ("base", "mine")] == ["ReLU", "Tanh"]
+
+
+def test_an_import_that_could_mean_either_checkout_is_refused(tiny):
+    with pytest.raises(SettingsError, match="Two folders of `code` have that module"):
+        first_jobs(tiny(**write_checkouts(late="from model import block")))
 
 
 def test_two_jobs_that_differ_in_a_value_never_share_a_folder(tiny):
     """Both are planned before either has written anything."""
     first = one_job(tiny(**write_idea(EDITS["a global for large batches"], 0.8), seed=0))
     second = one_job(tiny(**write_idea(EDITS["a global for large batches"], 0.9), seed=1))
-    assert first.recipe_folder != second.recipe_folder
+    assert first.run.folder.parent != second.run.folder.parent

@@ -9,9 +9,10 @@ import torch
 import yaml
 
 from srcaps_lib import ablate, analyse, evaluate, list_runs, train
-from srcaps_lib.base.errors import StorageError
+from srcaps_lib.errors import StorageError
 from srcaps_lib.models import MODELS
 from srcaps_lib.upscale import load_model
+from srcaps_lib.workbook.networks.building import network_at_start
 from tests.helpers import ROOT, one_job, report_folder
 from tests.own_code.networks import Correcting, Plain
 
@@ -45,7 +46,7 @@ def test_a_checkpoint_of_a_registered_class_opens_everywhere(tiny, wrapper, opti
     torch.save({"params": Plain(**options).state_dict()} | {wrapper: network.state_dict()}, "net_g.pth")
     assert torch.equal(load_model("net_g.pth")(IMAGE), network(IMAGE))
     job = one_job(tiny(start="net_g.pth", scale=options["upscale"]))
-    assert torch.equal(job.recipe.network_at_start(0, job.trained)(IMAGE), network(IMAGE))
+    assert torch.equal(network_at_start(job.recipe, 0, job.trained)(IMAGE), network(IMAGE))
     methods = {"File": "net_g.pth", "Module": network}
     scores = evaluate(methods=methods, scale=options["upscale"], test_data="test", metrics="psnr").scores
     assert list(scores.value[scores.arm == "File"]) == list(scores.value[scores.arm == "Module"])

@@ -7,19 +7,21 @@ import torch
 from torch import nn
 
 from srcaps_lib import evaluate, train
-from srcaps_lib.base.errors import SettingsError
+from srcaps_lib.errors import SettingsError
 from srcaps_lib.images import downscale, read_image
 from srcaps_lib.metrics import score
-from srcaps_lib.models import MODELS, VARIANTS
-from srcaps_lib.models.fused_layers import EvenBlock, OneStepUPNet
-from srcaps_lib.models.probing import shaken
-from srcaps_lib.models.shortcuts import for_inference
-from srcaps_lib.training.stepper import Stepper, make_fabric
+from srcaps_lib.models import MODELS, VARIANTS, capsules
 from srcaps_lib.upscale import ApproximateTilingWarning, load_model, upscale
 from srcaps_lib.upscale.to_onnx import to_onnx
+from srcaps_lib.workbook.networks.building import network_at_start
+from srcaps_lib.workbook.networks.probing import perturbed_weights
+from srcaps_lib.workbook.speed.fused_layers import EvenBlock, OneStepUPNet
+from srcaps_lib.workbook.speed.routing import ProductRoutedConv
+from srcaps_lib.workbook.speed.shortcuts import for_inference
 from tests.helpers import one_job, picture, tensor, tiny_model, write_pictures
 from tests.own_code.networks import Correcting, Dilated, Pooling, Viewing
 
+ROUTE = capsules.route
 IMAGE = tensor(picture(70, 90))  # Large enough for the shortcuts.
 
 
@@ -93,10 +95,10 @@ def test_training_follows_the_gradient_of_an_edited_forward(tiny, edit, layer):
     VARIANTS["edited"] = lambda network: edit(network, layer)
     job = one_job(tiny(variant="edited", routing_iterations=1, start="random"))
     lr, hr = job.patches(torch.device("cpu")).batch(0)
-    stepper, plain = Stepper(job.recipe, 0, make_fabric(torch.device("cpu"), "float32")), job.recipe.network_at_start(0)
-    stepper.backward(0, lr, hr)
-    (plain(lr / 255) - hr / 255).abs().mean().backward()
-    for found, expected in zip(stepper.model.parameters(), plain.parameters(), strict=True):
+    trainee, plain = job.trainee(torch.device("cpu")), network_at_start(job.recipe, 0)
+    trainee.fit([(lr, hr)], 1)
+    (plain(lr) - hr).abs().mean().backward()
+    for found, expected in zip(trainee.network.parameters(), plain.parameters(), strict=True):
         assert (found.grad - expected.grad).norm() < 1e-2 * expected.grad.norm()
 
 
@@ -133,7 +135,7 @@ def test_a_network_that_refuses_our_layout_trains_in_its_own(brief):
 
 def test_a_module_is_scored_as_it_stands_and_left_alone(small_data):
     network = Correcting()
-    with shaken(network):
+    with perturbed_weights(network):
         scores = evaluate(methods={"Mine": network}, test_data="test", protocols="y", metrics="psnr").scores
         hr = read_image("test/0.png")
         sr = own_output(network, (downscale(hr, 4).clamp(0, 1) * 255).round() / 255)
@@ -147,3 +149,20 @@ def test_an_export_that_would_differ_is_refused():
 
     with pytest.raises(SettingsError, match="cannot be exported"):
         to_onnx(Branching())
+
+
+def detached(votes, bias, iterations, constant):
+    first = ROUTE(votes, bias, iterations, constant)[1].detach()
+    return capsules.squash((first * votes).sum(0) + bias, constant), first
+
+
+def clamped(votes, bias, iterations, constant):
+    return ROUTE(votes.clamp(-50, 50), bias, iterations, constant)
+
+
+@pytest.mark.parametrize("edit", [ROUTE, detached, clamped])
+def test_the_readable_routing_is_what_trains(tiny, monkeypatch, edit):
+    """One edit shows only in the gradient, and the other only in votes that are stronger than a new network's."""
+    monkeypatch.setattr(capsules, "route", edit)
+    network = one_job(tiny()).trainee(torch.device("cpu")).network
+    assert (type(network.body[0].layers[0]) is ProductRoutedConv) == (edit is ROUTE)

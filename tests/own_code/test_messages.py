@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from srcaps_lib import train
-from srcaps_lib.base.errors import SettingsError, StorageError
+from srcaps_lib.errors import SettingsError, StorageError
 from srcaps_lib.models import MODELS
 from srcaps_lib.upscale import load_model
 from tests.helpers import train_one
@@ -17,7 +17,6 @@ from srcaps_lib.losses import LOSSES
 from srcaps_lib.models import MODELS, VARIANTS
 """
 REGISTRIES = {"loss": "LOSSES", "model": "MODELS", "variant": "VARIANTS", "augmentation": "AUGMENTATIONS"}
-GENERATOR = "import numpy\nrng = numpy.random.default_rng(0)\n"
 SHUFFLE = "nn.Conv2d(3, 48, 1), nn.PixelShuffle(4)"
 
 
@@ -30,13 +29,10 @@ SHUFFLE = "nn.Conv2d(3, 48, 1), nn.PixelShuffle(4)"
         ("loss", "def mine(sr, hr):\n  return (sr[..., 1:] - hr).mean()", r"(?s)idea.py, line 6.*differ in shape"),
         ("loss", "def mine(sr, hr):\n  return sr.numpy().mean()", r"(?s)line 6.*NumPy carries no gradient"),
         ("loss", "def mine(sr, hr, weight): return sr.mean()", "has no default for weight"),
-        ("loss", "n = 0\ndef mine(sr, hr):\n  global n\n  n += 1\n  return sr.mean()", "changes the variable n"),
         ("loss", "net = nn.Conv2d(3, 3, 1)\nmine = 1 / 0", r"(?s)idea.py cannot be run: ZeroDivisionError.*line 6"),
-        ("loss", f"{GENERATOR}def mine(sr, hr): return sr.mean() * rng.random()", "changes the variable rng"),
         ("loss", "def mine(:", r"(?s)cannot be run: SyntaxError.*line 5"),
         ("model", "def mine(scale): return nn.Conv2d(3, 3, 1)", r"into \(2, 3, 6, 6\), not \(2, 3, 24, 24\)"),
         ("model", f"mine = nn.Sequential({SHUFFLE})", "must be a class or a function that builds one"),
-        ("model", f"net = nn.Sequential({SHUFFLE})\ndef mine(scale): return net", "would train the same"),
         (
             "model",
             "def mine(scale): return nn.Sequential(nn.PixelUnshuffle(2), nn.Conv2d(12, 192, 1), nn.PixelShuffle(8))",

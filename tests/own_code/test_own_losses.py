@@ -11,6 +11,7 @@ from srcaps_lib import ablate, train
 from srcaps_lib.augmentations import AUGMENTATIONS
 from srcaps_lib.images import resize
 from srcaps_lib.losses import LOSSES, build_loss
+from srcaps_lib.workbook.training.trainee import build_recipes_loss
 from tests.helpers import first_jobs, interrupt, one_job, outcome, results_of, train_one
 
 
@@ -105,7 +106,7 @@ def test_keywords_make_arms_and_reach_the_loss(tiny):
 def test_a_keyword_that_a_setting_has_taken_is_set_by_its_longer_name(tiny):
     LOSSES["powered"] = powered
     job = one_job(tiny(loss="powered", margin=0.5, loss_margin=0.25))
-    assert job.recipe.build_loss()(torch.zeros(1), torch.zeros(1)) == 0.25 and job.settings.margin == 0.5
+    assert build_recipes_loss(job.recipe)(torch.zeros(1), torch.zeros(1)) == 0.25 and job.settings.margin == 0.5
 
 
 def test_a_keyword_can_be_tuned(brief):

@@ -9,15 +9,16 @@ from torch import nn
 
 from srcaps_lib import ablate
 from srcaps_lib.augmentations import AUGMENTATIONS
-from srcaps_lib.base.errors import SettingsError
+from srcaps_lib.errors import SettingsError
 from srcaps_lib.losses import LOSSES
 from srcaps_lib.models import MODELS, VARIANTS
+from srcaps_lib.workbook.networks.building import network_at_start
 from tests.helpers import first_jobs, one_job, outcome, results_of, train_one
 from tests.own_code.networks import Correcting, Plain, StartedAgain, WeightNormed, WithDrawnParameters, interpolated
 
 
 def starts(request, seed=0):
-    return [job.recipe.network_at_start(seed).state_dict() for job in first_jobs(request).values()]
+    return [network_at_start(job.recipe, seed).state_dict() for job in first_jobs(request).values()]
 
 
 @pytest.mark.parametrize("network", [Plain, StartedAgain, WeightNormed, WithDrawnParameters])
@@ -106,7 +107,7 @@ class Ending(Plain):
 def test_the_start_interpolates_and_can_learn_however_the_network_ends(tiny, ending):
     MODELS["mine"], image = Ending, torch.rand(1, 3, 9, 9)
     job = one_job(tiny(model="mine", ending=ending))
-    network = job.recipe.network_at_start(0)
+    network = network_at_start(job.recipe, 0)
     torch.testing.assert_close(network(image), interpolated(image, 4))
     assert not torch.equal(
         train_one(tiny(model="mine", ending=ending)).read_weights()["first.weight"], network.first.weight
@@ -134,5 +135,5 @@ def test_a_layer_that_begins_as_the_identity_keeps_the_start(tiny, start):
 
     VARIANTS["activated"] = activated
     jobs, image = first_jobs(tiny(start=start, variant="activated")).values(), torch.rand(1, 3, 9, 9)
-    torch.testing.assert_close(*(job.recipe.network_at_start(0, job.trained)(image) for job in jobs))
+    torch.testing.assert_close(*(network_at_start(job.recipe, 0, job.trained)(image) for job in jobs))
     assert {job.recipe.budget.start for job in jobs} == {"interpolating"}

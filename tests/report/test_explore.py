@@ -10,11 +10,11 @@ import pytest
 import torch
 from playwright.sync_api import expect
 
-from srcaps_lib.base.errors import SettingsError
-from srcaps_lib.models.insides import look_inside
+from srcaps_lib.errors import SettingsError
 from srcaps_lib.report import widgets
 from srcaps_lib.report.html import blocks, image_source, styled
-from srcaps_lib.runs import TRIAL_SEED
+from srcaps_lib.workbook.networks.capsule_activations import capsule_activations
+from srcaps_lib.workbook.runs import TUNING_SEED
 from tests.helpers import picture, save, tensor, tiny_model, train_one, wait_for
 from tests.upscale.test_published import community_file
 
@@ -32,7 +32,7 @@ def upload(bench, name, content):
 
 
 def test_runs_and_community_weights_are_offered_and_every_control_changes_its_picture(tiny):
-    for changes in ({}, {"steps": 1}, {"seed": TRIAL_SEED}):
+    for changes in ({}, {"steps": 1}, {"seed": TUNING_SEED}):
         train_one(tiny(**{"steps": 2} | changes))
     bench = widgets.Bench(test_data="test", methods=["bicubic", community_file("Compact")])
     runs = "srcaps l1 steps=1, seed 0 (smoke test)", "srcaps l1, seed 0 (smoke test)"
@@ -51,7 +51,7 @@ def test_runs_and_community_weights_are_offered_and_every_control_changes_its_pi
 
 
 def test_smoke_tests_come_last_and_never_take_a_real_runs_plain_label(tiny):
-    train_one(tiny(preset="quick", size="tiny", patch_size=24, steps=2))
+    train_one(tiny(preset="quick", size="tiny", patch_size=24, steps=20))
     for seed in (0, 1):
         train_one(tiny(steps=1, seed=seed))
     smoke_tests = "srcaps l1, seed 0 (smoke test)", "srcaps l1, seed 1 (smoke test)"
@@ -72,7 +72,10 @@ def test_a_method_of_another_scale_is_said_to_be_left_out(small_data):
 
 def test_a_part_of_an_image_shows_the_insides_of_the_whole():
     model, image = tiny_model(shake=0.05, variant="coordconv+region_input"), tensor(picture(40, 50))
-    whole, part = look_inside(model, image)[-1], look_inside(model, image, (slice(3, 12), slice(30, 90)))[-1]
+    whole, part = (
+        capsule_activations(model, image)[-1],
+        capsule_activations(model, image, (slice(3, 12), slice(30, 90)))[-1],
+    )
     torch.testing.assert_close(part.lengths, whole.lengths[..., 3:12, 30:])
     torch.testing.assert_close(part.couplings, whole.couplings[..., 3:12, 30:])
 

@@ -1,7 +1,6 @@
-import pandas as pd
 import pytest
 
-from srcaps_lib.report.exports import to_latex
+from srcaps_lib.report.table_formats import latex_text
 
 
 @pytest.mark.parametrize(
@@ -19,8 +18,8 @@ from srcaps_lib.report.exports import to_latex
     ],
 )
 def test_names_are_written_as_plain_latex_prints_them(name, written):
-    assert to_latex(pd.DataFrame({"Arm": [name]})).splitlines()[4] == written + r" \\"
+    assert latex_text(name) == written
 
 
 def test_any_text_becomes_ascii():
-    assert to_latex(pd.DataFrame({"Arm": ["".join(map(chr, range(0x3000)))]})).isascii()
+    assert latex_text("".join(map(chr, range(0x3000)))).isascii()

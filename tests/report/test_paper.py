@@ -12,11 +12,11 @@ import yaml
 from spandrel.architectures.Compact import Compact
 
 from srcaps_lib import ablate, analyse, evaluate, train
-from srcaps_lib.base.errors import SettingsError
-from srcaps_lib.experiments.factors import factorial_effects, sweeps_of
+from srcaps_lib.errors import SettingsError
 from srcaps_lib.images import read_image
 from srcaps_lib.models import MODELS
 from srcaps_lib.report.views.pictures import samples
+from srcaps_lib.workbook.studies.factors import factorial_effects, sweeps_of
 from tests.helpers import ROOT, picture, save, train_one, write_pictures
 from tests.own_code.networks import Correcting
 

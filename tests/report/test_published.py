@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from srcaps_lib import baselines
-from srcaps_lib.config import read_request
-from srcaps_lib.experiments.designs import studies_of
+from srcaps_lib.workbook.settings import read_request
+from srcaps_lib.workbook.studies.designs import studies_of
 from tests.helpers import picture, save
 
 

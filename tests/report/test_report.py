@@ -10,19 +10,19 @@ import pytest
 from papermill.cli import _resolve_type
 
 from srcaps_lib import ablate, analyse, enlarge, evaluate
-from srcaps_lib.base import files
-from srcaps_lib.base.errors import DataError, Interrupted, SettingsError
-from srcaps_lib.base.workbook import distinct_names
-from srcaps_lib.experiments.analysis import read_groups
-from srcaps_lib.experiments.evaluation import compare_methods
-from srcaps_lib.experiments.results import Draw, Results
+from srcaps_lib.errors import DataError, Interrupted, SettingsError
 from srcaps_lib.losses import LOSSES
 from srcaps_lib.report import Report, figures, wording
-from srcaps_lib.report.exports import to_latex, to_markdown
 from srcaps_lib.report.privacy import public_path, public_text
 from srcaps_lib.report.repeat import repeat_command
+from srcaps_lib.report.table_formats import Table, as_latex, as_markdown
 from srcaps_lib.report.views import answers, learning
-from srcaps_lib.runs.finding import all_runs
+from srcaps_lib.workbook import storage
+from srcaps_lib.workbook.paths import distinct_names
+from srcaps_lib.workbook.runs.finding import all_runs
+from srcaps_lib.workbook.studies.analysis import read_groups
+from srcaps_lib.workbook.studies.evaluation import compare_methods
+from srcaps_lib.workbook.studies.results import Replicate, Results
 from tests.helpers import picture, report_of, request_of, results_of, save, tiny_model, train_one, write_pictures
 
 
@@ -81,14 +81,14 @@ def test_user_names_stay_out_of_labels_and_messages():
 
 def test_csv_text_comes_back_as_it_was():
     table = pd.DataFrame({"text": ["=1+1", "'quoted", "0001", "NA", "-x", 'a,"b"\nc', ""], "value": [-0.1] * 7})
-    files.write_csv(Path("t.csv"), table)
-    assert files.read_csv(Path("t.csv"), ["text"]).to_dict() == table.to_dict()
+    storage.write_csv(Path("t.csv"), table)
+    assert storage.read_csv(Path("t.csv"), ["text"]).to_dict() == table.to_dict()
 
 
 def test_latex_and_markdown_escape_text():
-    table = pd.DataFrame({"Arm": [r"\input{x}_50% a|b"], "PSNR": ["1 ± 2"]})
-    assert r"{\textbackslash}input\{x\}\_50\% a{\textbar}b & 1 \ensuremath{\pm} 2 \\" in to_latex(table)
-    assert to_markdown(table).splitlines()[2] == r"| \\input{x}\_50% a\|b | 1 ± 2 |"
+    table = Table.of_frame(pd.DataFrame({"Arm": [r"\input{x}_50% a|b"], "PSNR": ["1 ± 2"]}))
+    assert r"{\textbackslash}input\{x\}\_50\% a{\textbar}b & 1 \ensuremath{\pm} 2 \\" in as_latex(table)
+    assert as_markdown(table).splitlines()[2] == r"| \\input{x}\_50% a\|b | 1 ± 2 |"
 
 
 def test_the_command_repeats_the_settings(tiny):
@@ -171,8 +171,8 @@ def test_each_control_gets_its_own_plot_and_is_named(tiny):
 def test_a_legend_hides_no_curve_and_every_arm_has_its_own_mark():
     scores = pd.DataFrame({"dataset": ["set"], "image": "a", "protocol": "y", "metric": "psnr"})
     network = tiny_model("srcnn")
-    draws = [Draw(f"arm {n}", None, scores.assign(value=n), network=network) for n in range(20)]
-    figure = figures.score_against_cost(Results(draws, {}, ("set", "y", "psnr"), ()), "parameters", {})
+    draws = [Replicate(f"arm {n}", None, scores.assign(value=n), network=network) for n in range(20)]
+    figure = figures.score_against_cost(Results(draws, {}, ("set", "y", "psnr"), (), None), "parameters", {})
     figure.draw_without_rendering()
     (axes,), (legend,) = figure.axes, figure.legends
     assert len({(line.get_marker(), line.get_color()) for line in axes.lines[::2]}) == 20
@@ -191,7 +191,7 @@ def test_enlarged_photos_are_listed_with_their_subfolders(book, monkeypatch):
 
 def test_a_report_without_a_list_of_its_files_loses_none(small_data):
     folder = evaluate(name="x", test_data="test", methods="bicubic").save_report().parent
-    files.write_json(folder / "about.json", {"title": "", "finding": "", "date": ""})
+    storage.write_json(folder / "about.json", {"title": "", "finding": "", "date": ""})
     (folder / "summary.tex").write_text("edited")
     evaluate(name="x", test_data="test", methods="bicubic").save_report()
     assert (folder / "summary-yours.tex").read_text() == "edited"
@@ -231,9 +231,9 @@ def test_a_command_says_what_must_be_filled_in(brief, tmp_path, monkeypatch):
 
 
 def test_analysis_labels_by_settings_and_takes_the_chosen_runs(brief):
-    ablate(**brief, steps=9, seeds=1, optimizer="Muon,Adam", routing_iterations="3,1")
+    ablate(**brief, steps=20, seeds=1, optimizer="Muon,Adam", routing_iterations="3,1")
     ablate(**brief, seeds=1)
-    (group,) = (report := analyse()).groups
+    (group,) = (report := analyse(preset="quick")).groups
     assert set(group.arms) == {
         "bicubic",
         "srcaps l1",
@@ -241,7 +241,7 @@ def test_analysis_labels_by_settings_and_takes_the_chosen_runs(brief):
         "srcaps l1 optimizer=Adam optimizer_options={}",
     }
     assert "2 smoke tests" in str(report) and len(analyse(runs="all").groups) == 2
-    assert len(analyse(runs="optimizer=muon,steps=8,steps=9").runs) == 4
+    assert len(analyse(runs="optimizer=muon,steps=8,steps=20").runs) == 4
     assert len(analyse(runs="*sobel*").runs) == 1
 
 
@@ -249,9 +249,9 @@ def test_an_analysis_of_200_runs_can_be_mailed(tiny):
     source = train_one(tiny(steps=50, validations=8)).folder
     for number in range(199):
         folder = Path(shutil.copytree(source, f"outputs/runs/copy-{number}/seed-0"))
-        config = files.read_json(folder / "config.json")
+        config = storage.read_json(folder / "config.json")
         config["recipe"]["budget"] |= {"learning_rate": 1 / (number + 2), "batch_size": max(number // 5, 30)}
-        files.write_json(folder / "config.json", config)
+        storage.write_json(folder / "config.json", config)
     report = analyse(metrics="psnr")
     assert len(report.runs) == len(all_runs(Path("outputs"))) == 200
     assert report.save_report().stat().st_size < 7_000_000  # The notebook adds its two demonstrations.

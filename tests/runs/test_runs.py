@@ -9,14 +9,14 @@ from pathlib import Path
 import pytest
 import torch
 
-from srcaps_lib.base.errors import StorageError, TrainingError, WriteError
-from srcaps_lib.experiments.analysis import read_groups
+from srcaps_lib.errors import StorageError, TrainingError, WriteError
 from srcaps_lib.losses import LOSSES
-from srcaps_lib.runs import Run
-from srcaps_lib.runs.finding import all_runs
-from srcaps_lib.runs.scores import read_scores, write_scores
-from srcaps_lib.training.completion import complete
 from srcaps_lib.upscale import load_model, upscale
+from srcaps_lib.workbook.runs import Run
+from srcaps_lib.workbook.runs.finding import all_runs
+from srcaps_lib.workbook.runs.scores import read_scores, write_scores
+from srcaps_lib.workbook.studies.analysis import read_groups
+from srcaps_lib.workbook.workers.completion import complete
 from tests.helpers import (
     FIXTURES,
     interrupt,
@@ -37,8 +37,8 @@ def test_killed_twice_across_rate_decays_and_once_while_saving(tiny):
     settings = tiny(loss="adaptive", steps=120, schedule="halving", loss_learning_rate=0.03, checkpoint_seconds=1e-9)
     assert start(settings, "step", 20).wait() == -signal.SIGKILL
     (run,) = all_runs(settings.settings.outputs)
-    learned = run.load_checkpoint()["objective"]
-    assert all(learned[f"loss.learned.adaptive.latent_{name}"].abs().mean() > 0.1 for name in ("alpha", "scale"))
+    learned = run.load_checkpoint()["loss"]
+    assert all(learned[f"learned.adaptive.latent_{name}"].abs().mean() > 0.1 for name in ("alpha", "scale"))
     assert start(settings, "save", 45).wait() == -signal.SIGKILL
     assert list(run.folder.glob("*.partial"))
     assert outcome(train_one(settings)) == outcome(
@@ -100,7 +100,7 @@ def test_a_damaged_checkpoint_is_named_and_kept(tiny, damage):
     run = interrupt(tiny(), 5)
     path = run.folder / "last.ckpt"
     content = bytearray(path.read_bytes())
-    content[content.index(run.load_checkpoint()["objective"]["model.head.bias"].numpy().tobytes())] ^= 1
+    content[content.index(run.load_checkpoint()["network"]["head.bias"].numpy().tobytes())] ^= 1
     content = content[: {"cut": 5000, "empty": 0, "one bit": None}[damage]]
     path.write_bytes(content)
     with pytest.raises(TrainingError, match=r"last\.ckpt is damaged"):
@@ -157,10 +157,10 @@ def test_someone_elses_run_executes_nothing(tiny):
 
 def test_a_newer_format_is_refused_by_name(tiny):
     run = train_one(tiny())
-    (run.folder / "config.json").write_text('{"format": 4}')
-    with pytest.raises(StorageError, match="seed-0 is in format 4"):
+    (run.folder / "config.json").write_text('{"format": 5}')
+    with pytest.raises(StorageError, match="seed-0 is in format 5"):
         load_model(run.folder)
-    with pytest.raises(TrainingError, match="format 4"):
+    with pytest.raises(TrainingError, match="format 5"):
         train_one(tiny())
 
 
@@ -175,16 +175,16 @@ def test_a_format_1_run_opens_whole():
 
 
 def test_a_nan_loss_names_its_step_and_costs_no_other_arm(tiny, monkeypatch):
-    LOSSES["unstable"] = lambda sr, hr, progress: (sr - hr).abs().mean() / (progress < 61 / 120)
+    LOSSES["unstable"] = lambda sr, hr, progress: (sr - hr).abs().mean() / (progress < 9 / 16)
     monkeypatch.setitem(LOSSES, "broken", lambda sr, hr: (sr - hr).mean() * (1 // (len(sr) < 4)))
-    settings = tiny(loss="unstable,broken,l2", steps=120, seeds=1)
+    settings = tiny(loss="unstable,broken,l2", steps=16, seeds=1)
     report = report_of(settings)
     (results,) = report.groups
     assert list(results.effects.verdict) == ["failed", "failed", "inconclusive"]
     checkpoint = results.runs["unstable"][0].load_checkpoint()
-    assert checkpoint["step"] == 60 and all(value.isfinite().all() for value in checkpoint["objective"].values())
+    assert checkpoint["step"] == 8 and all(value.isfinite().all() for value in checkpoint["network"].values())
     with pytest.raises(
-        TrainingError, match=r"(?s)unstable, seed 0, failed: .*NaN.* step 62.*broken, seed 0, failed: ZeroDivisionError"
+        TrainingError, match=r"(?s)unstable, seed 0, failed: .*NaN.* step 10.*broken, seed 0, failed: ZeroDivisionError"
     ):
         report.raise_for_failures()
     assert [draw.failure for draw in results_of(settings).failures] == [draw.failure for draw in results.failures]
@@ -197,13 +197,21 @@ def test_an_unfinished_format_1_run_resumes(tiny, optimizer, psnr):
     before = all_runs(Path("outputs").resolve())
     options = {"momentum": 0.95} if optimizer == "Muon" else {}
     run = train_one(
-        tiny(features=4, blocks=1, patch_size=12, learning_rate=3e-3, optimizer=optimizer, optimizer_options=options)
+        tiny(
+            features=4,
+            blocks=1,
+            patch_size=12,
+            learning_rate=3e-3,
+            optimizer=optimizer,
+            optimizer_options=options,
+            reuse="any",
+        )
     )
     assert run in before and "resumed at step 4" in (run.folder / "train.log").read_text()
     assert run.history.validation_psnr.iloc[-1] == pytest.approx(psnr, abs=0.01)
 
 
-FORMAT_1 = {"features": 4, "blocks": 1, "patch_size": 12, "learning_rate": 3e-3, "optimizer": "Adam"}
+FORMAT_1 = {"reuse": "any", "features": 4, "blocks": 1, "patch_size": 12, "learning_rate": 3e-3, "optimizer": "Adam"}
 FORMAT_1 |= {"loss": "adaptive", "loss_learning_rate": 0.03}
 
 
@@ -218,11 +226,6 @@ def test_a_format_1_run_keeps_its_scores_and_they_are_todays(tiny, old_run):
     scores = read_scores(old_run.folder)
     (old_run.folder / "scores.csv").unlink()
     assert list(read_scores(train_one(tiny(**FORMAT_1)).folder).value) == pytest.approx(list(scores.value), abs=2e-3)
-
-
-def test_a_format_1_run_is_not_reused_once_the_library_is_edited(tiny, old_run, monkeypatch):
-    monkeypatch.setattr("srcaps_lib.losses.adaptive._LEAST_SCALE", 0.5)
-    assert one_job(tiny(**FORMAT_1)).run != old_run and load_model(old_run.folder).scale == 4
 
 
 @pytest.mark.parametrize(

@@ -4,25 +4,35 @@ The same bodies run with the CPU as the device, and must fail there when the gra
 means something. Tests that compile come last, so that a check that runs out of time has done the others.
 """
 
+import random
+
 import pytest
 import torch
 
-from srcaps_lib.base.hardware import find_device
+from srcaps_lib.losses.building import LOSSES
 from srcaps_lib.metrics import score
-from srcaps_lib.models.fused_layers import EvenBlock, OneStepUPNet
-from srcaps_lib.models.shortcuts import for_inference
+from srcaps_lib.models.building import MODELS
 from srcaps_lib.optimizers import build_optimizer
-from srcaps_lib.training.completion import complete
-from srcaps_lib.training.stepper import Stepper, make_fabric
 from srcaps_lib.upscale import upscale
-from tests.helpers import interrupt, one_job, picture, results_of, tensor, tiny_model
+from srcaps_lib.workbook.hardware import DTYPES, find_device, gpu_convolutions
+from srcaps_lib.workbook.networks.building import network_at_start
+from srcaps_lib.workbook.speed.compiling import compile_failure, compile_parts, compiler_settings
+from srcaps_lib.workbook.speed.cuda_graph import ONE_GRAPH
+from srcaps_lib.workbook.speed.fused_layers import EvenBlock, OneStepUPNet
+from srcaps_lib.workbook.speed.shortcuts import for_inference
+from srcaps_lib.workbook.training import running
+from srcaps_lib.workbook.training.job import Job
+from srcaps_lib.workbook.training.trainee import build_recipes_loss
+from srcaps_lib.workbook.workers.completion import complete
+from tests.helpers import interrupt, one_job, picture, results_of, tensor, tiny_model, train_one
+from tests.own_code.networks import Correcting
 
 CPU = torch.device("cpu")
 # Of the length of a layer's gradient. Each is a few times what rounding does on a CPU.
 GRADIENT_TOLERANCES = {"float32": 0.02, "bf16": 0.3, "float16": 0.3}
 UPDATE_TOLERANCE = 0.2
 LEAST_GAIN = 0.15  # dB. A CPU gains twice that.
-STEPS_TO_SETTLE = 6  # CUDA graphs are recorded, and float16 finds its scale, in the first steps.
+STEPS_TO_SETTLE = 6  # float16 finds its scale in the first steps.
 EVERY_KIND_OF_LOSS = "sobel_l1+adaptive+ms_ssim+three_ssim"
 
 
@@ -32,25 +42,13 @@ def device(request):
 
 
 def plain_parts(job):
-    """The network and the loss, with no shortcut, autocast or Fabric."""
-    return job.recipe.network_at_start(job.seed).train(), job.recipe.build_loss()
+    """The network and the loss, with no shortcut or autocast."""
+    return network_at_start(job.recipe, job.seed).train(), build_recipes_loss(job.recipe)
 
 
 def plain_backward(network, loss, job, step):
-    lr, hr = (patches.contiguous() / 255 for patches in job.patches(CPU).batch(step))
+    lr, hr = job.patches(CPU).batch(step)
     loss(network(lr), hr).backward()
-
-
-def settled_stepper(job, compiled=False):
-    device = find_device(job.settings.device)
-    stepper = Stepper(job.recipe, job.seed, make_fabric(device, job.recipe.budget.precision))
-    patches = job.patches(device)
-    if compiled:
-        stepper.compile(*patches.batch(0))
-    for step in range(STEPS_TO_SETTLE):
-        stepper.step(step, *patches.batch(step))
-    assert stepper.compile_failure is None and bool(stepper.compiled) == compiled
-    return stepper, patches
 
 
 def assert_near(found, expected, tolerance, name):
@@ -60,24 +58,33 @@ def assert_near(found, expected, tolerance, name):
 
 def check_gradients(tiny, compiled=False, **changes):
     job = one_job(tiny(start="random", **changes))  # From the interpolating start, most layers have no gradient yet.
-    stepper, patches = settled_stepper(job, compiled)
-    stepper.backward(STEPS_TO_SETTLE, *patches.batch(STEPS_TO_SETTLE))
-    scale = stepper.fabric.strategy.precision.state_dict().get("scale", 1)
+    device = find_device(job.settings.device)
+    trainee, (network, loss) = job.trainee(device), plain_parts(job)
 
-    network, loss = plain_parts(job)
-    network.load_state_dict(stepper.model.state_dict())
-    loss.load_state_dict(stepper.loss.state_dict())
-    plain_backward(network, loss, job, STEPS_TO_SETTLE)
-    for plain, ours in ((network, stepper.model), (loss, stepper.loss)):
-        for name, weights in plain.named_parameters():
-            found = ours.get_parameter(name).grad / scale
-            assert_near(found, weights.grad, GRADIENT_TOLERANCES[job.recipe.budget.precision], name)
+    def compare():
+        network.load_state_dict(trainee.network.state_dict())
+        loss.load_state_dict(trainee.loss.state_dict())
+        plain_backward(network, loss, job, 0)
+        for plain, ours in ((network, trainee.network), (loss, trainee.loss)):
+            for name, weights in plain.named_parameters():
+                found = ours.get_parameter(name).grad / trainee.scaler.get_scale()
+                assert_near(found, weights.grad, GRADIENT_TOLERANCES[job.recipe.budget.precision], name)
+
+    with compiler_settings(), gpu_convolutions(tuned=True):
+        if compiled:
+            spare, (lr, _) = job.trainee(device).network, job.patches(device).batch(0)
+            assert compile_failure(spare, lr, DTYPES[job.recipe.budget.precision]) is None
+            compile_parts(trainee.network)
+        trainee.fit(job.patches(device), STEPS_TO_SETTLE)
+        trainee.fit(job.patches(device), 1, after_backward=compare)
 
 
 def check_updates(tiny, **changes):
     """Of a whole run that is interrupted, resumed and averaged."""
-    settings = tiny(start="random", loss="sobel_l1", learning_rate=1e-3, schedule="constant", ema=0.5, **changes)
-    interrupt(settings, at_step=5)
+    settings = tiny(
+        start="random", loss="sobel_l1", learning_rate=1e-3, schedule="constant", ema=0.5, steps=14, **changes
+    )
+    interrupt(settings, at_step=8)
     job = one_job(settings)
     assert 0 < job.run.step < job.recipe.budget.steps
     complete(job)
@@ -85,8 +92,7 @@ def check_updates(tiny, **changes):
     budget = job.recipe.budget
     network, loss = plain_parts(job)
     start = {name: weights.clone() for name, weights in network.state_dict().items()}
-    groups = [{"params": list(network.parameters()), "lr": budget.learning_rate}]
-    optimizer = build_optimizer(budget.optimizer, groups, budget.beta2, budget.optimizer_options)
+    optimizer = build_optimizer(budget.optimizer, network, budget.learning_rate, **budget.optimizer_options)
     average = {}
     for step in range(budget.steps):
         optimizer.zero_grad()
@@ -137,15 +143,15 @@ def test_training_gains(tiny, device):
     ],
 )
 def test_the_checks_fail_with_broken_gradients(tiny, monkeypatch, check, precision, spoil):
-    backward = Stepper.backward
+    build = Job.trainee
 
-    def broken_backward(stepper, *batch):
-        terms = backward(stepper, *batch)
-        for weights in stepper.model.parameters():
-            weights.grad.copy_(spoil(weights.grad))
-        return terms
+    def broken_trainee(job, device):
+        trainee = build(job, device)
+        for weights in trainee.network.parameters():
+            weights.register_hook(spoil)
+        return trainee
 
-    monkeypatch.setattr(Stepper, "backward", broken_backward)
+    monkeypatch.setattr(Job, "trainee", broken_trainee)
     with pytest.raises(AssertionError, match="is off by"):
         check(tiny, precision=precision)
 
@@ -185,30 +191,66 @@ def test_workers_share_a_gpu(tiny):
     assert results.failures == [] and "CPU" not in results.runs["control"][0].provenance["device"]
 
 
+def log_of(run):
+    return (run.folder / "train.log").read_text()
+
+
+class Dropping(Correcting):
+    def forward(self, image):
+        return super().forward(torch.nn.functional.dropout(image, 0.1, self.training))
+
+
+def sometimes_squared(sr, hr):
+    return (sr - hr).abs().mean() if random.random() < 0.8 else (sr - hr).square().mean()
+
+
+class Counting(torch.nn.Module):
+    calls = 0
+
+    def forward(self, sr, hr):
+        self.calls += 1
+        return (sr - hr).abs().mean() * (1 if self.calls < 9 else 9)
+
+
+def reading(sr, hr):
+    return (sr - hr).abs().mean() * (1 if hr.mean() < 0.5 else 2)
+
+
+def ramp(sr, hr, progress):
+    return (sr - hr).abs().mean() * (1 + 9 * progress)
+
+
+AS_GRAPHS = [
+    {"loss": f"{EVERY_KIND_OF_LOSS}+unsharp_l1+fft", "ema": 0.9, "augmentation": "colours", "gradient_clip": 1},
+    {"optimizer": "AdamW", "variant": "coordconv+partial_conv+multi_scale+region_input"},
+    {"model": "dropping", "optimizer_options": {"weight_decay": 0.1}},
+]
+AS_PLAIN_STEPS = [{"loss": name} for name in ("sometimes_squared", "counting", "reading", "ramp")]
+
+
 @pytest.mark.gpu
-@pytest.mark.parametrize("compiled", [False, True], ids=["eager", "compiled"])
-def test_a_step_never_waits_for_the_device(tiny, compiled):
-    job = one_job(tiny(device="cuda", precision="auto", loss=EVERY_KIND_OF_LOSS, start="random", ema=0.9))
-    stepper, patches = settled_stepper(job, compiled)
-    assert patches.pixels.is_cuda
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        terms = stepper.step(STEPS_TO_SETTLE, *patches.batch(STEPS_TO_SETTLE))
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert terms.isfinite().all() and stepper.compile_failure is None
+@pytest.mark.parametrize("changes", [*AS_GRAPHS, *AS_PLAIN_STEPS, {"optimizer": "SGD"}], ids=str)
+def test_a_run_ends_as_its_plain_steps_do_whether_or_not_it_can_be_a_graph(tiny, monkeypatch, changes):
+    MODELS["dropping"] = Dropping
+    LOSSES.update(sometimes_squared=sometimes_squared, counting=Counting, reading=reading, ramp=ramp)
+    request = tiny(device="cuda", start="random", steps=16, learning_rate=1e-3, **changes)
+    run = train_one(request)
+    monkeypatch.setattr(running, "GraphedStep", lambda take_step, *others: take_step)
+    plain = train_one(request.changed(output_dir="plain"))
+    if changes in AS_GRAPHS or changes in AS_PLAIN_STEPS:
+        assert (ONE_GRAPH in log_of(run)) == (changes in AS_GRAPHS), log_of(run)
+    assert list(run.history.loss[1:]) == pytest.approx(list(plain.history.loss[1:]), rel=5e-3)
+
+
+@pytest.mark.gpu
+def test_runs_side_by_side_end_as_they_do_alone(tiny):
+    request = tiny(device="cuda", loss="l2", steps=100, augmentation="colours", learning_rate=1e-3, optimizer="Adam")
+    together, alone = results_of(request), results_of(request.changed(workers=1, output_dir="alone"))
+    assert all(ONE_GRAPH in log_of(run) for run in together.runs["l2"])
+    for ours, theirs in zip(together.runs["l2"], alone.runs["l2"], strict=True):
+        assert list(ours.history.loss[1:]) == pytest.approx(list(theirs.history.loss[1:]), rel=0.01)
 
 
 @pytest.mark.gpu
 def test_compiled_gradients_are_the_plain_networks(tiny):
-    """It has the graph of the test above, so it need not wait for the compiler again."""
     check_gradients(tiny, compiled=True, device="cuda", precision="auto", loss=EVERY_KIND_OF_LOSS)
-
-
-@pytest.mark.gpu
-def test_compiled_steps_draw_their_own_random_numbers(tiny):
-    """A CUDA graph is replayed, yet each step must draw anew, and the same when it is taken again."""
-    job = one_job(tiny(device="cuda", model="srcnn", start="random", augmentation="colours"))
-    stepper, patches = settled_stepper(job, compiled=True)
-    first, second, first_again = (stepper.backward(step, *patches.batch(0)).item() for step in (7, 8, 7))
-    assert first == pytest.approx(first_again, rel=1e-5) and first != pytest.approx(second, rel=1e-3)

@@ -72,6 +72,6 @@ def test_the_check_imports_nothing_that_only_notebooks_and_extras_need():
 
 
 def test_the_papers_step_can_be_timed(monkeypatch):
-    monkeypatch.setattr(gpu_figures, "TIMED_SECONDS", 0)
+    monkeypatch.setattr(gpu_figures, "TIMED_STEPS", 2)
     figures = gpu_figures.paper_step("cpu", compiled=False, size="tiny", batch_size=1, patch_size=24)
     assert figures["paper_schedule_minutes"] == pytest.approx(figures["step_milliseconds"] * 100 / 60, abs=0.1)

@@ -1,8 +1,9 @@
 """What can be checked of the GPU path without a GPU."""
 
-import math
+import time
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 
 import kornia.core.check
 import pytest
@@ -10,20 +11,21 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from srcaps_lib.base.errors import SettingsError
-from srcaps_lib.experiments import forecast, planning
-from srcaps_lib.experiments.designs import studies_of
+from srcaps_lib.errors import SettingsError
 from srcaps_lib.losses import LOSSES, build_loss
 from srcaps_lib.metrics import METRICS, Metric, score
-from srcaps_lib.models import MODELS, VARIANTS, build_model
-from srcaps_lib.models.shortcuts import fold_last_steps
-from srcaps_lib.optimizers import KernelMuon
-from srcaps_lib.training import capacity
-from srcaps_lib.training.completion import complete
-from srcaps_lib.training.loop import repays_compiling
-from srcaps_lib.training.objective import Objective
-from srcaps_lib.training.stepper import Stepper, compiles_whole, make_fabric
-from tests.helpers import first_jobs, interrupt, one_job, only, outcome, results_of, tiny_model, train_one
+from srcaps_lib.models import MODELS, VARIANTS
+from srcaps_lib.models.network import supervised_outputs
+from srcaps_lib.workbook.speed.compiling import compile_failure
+from srcaps_lib.workbook.speed.shortcuts import fold_last_steps
+from srcaps_lib.workbook.studies import forecast, planning
+from srcaps_lib.workbook.studies.designs import studies_of
+from srcaps_lib.workbook.training.rehearsal import rehearse
+from srcaps_lib.workbook.training.running import repays_compiling
+from srcaps_lib.workbook.workers import capacity, completion, pool
+from srcaps_lib.workbook.workers.completion import complete
+from srcaps_lib.workbook.workers.side_by_side import in_turns
+from tests.helpers import first_jobs, interrupt, one_job, only, outcome, report_of, results_of, tiny_model, train_one
 
 CASES = [(model, "none", "l1") for model in MODELS] + [("srcaps", variant, "l1") for variant in VARIANTS]
 CASES += [("srcnn", "none", loss) for loss in LOSSES if loss not in ("l1", "lpips")]
@@ -32,7 +34,12 @@ CASES += [("srcnn", "none", loss) for loss in LOSSES if loss not in ("l1", "lpip
 def objective_of(model, variant, loss):
     network = tiny_model(model, variant=variant, start="interpolating")
     fold_last_steps(network)
-    return Objective(network, build_loss(loss, 24))
+    return torch.nn.ModuleList([network, build_loss(loss, 24)])
+
+
+def terms_of(objective, lr, hr):
+    network, loss = objective
+    return [term for _, sr in supervised_outputs(network, lr) for term in loss.terms(sr, hr, lr).values()]
 
 
 @pytest.mark.parametrize("case", CASES, ids="-".join)
@@ -44,54 +51,64 @@ def test_nothing_stays_on_the_host_or_waits_for_the_device(case, monkeypatch):
             for tensors, kind in ((module._parameters, torch.nn.Parameter), (module._buffers, torch.as_tensor)):
                 real = {name: value for name, value in tensors.items() if value is not None}
                 tensors |= {k: kind(torch.empty(v.shape, dtype=v.dtype, device="cuda")) for k, v in real.items()}
-        terms = objective(*(torch.empty(2, 3, side, side, dtype=torch.uint8, device="cuda") for side in (6, 24)))
-    assert all(term.is_cuda and term.dtype == torch.float32 and term.shape == () for term in terms.values())
+        terms = terms_of(objective, *(torch.empty(2, 3, side, side, device="cuda") for side in (6, 24)))
+    assert all(term.is_cuda and term.dtype == torch.float32 and term.shape == () for term in terms)
 
 
-@pytest.mark.parametrize("case", CASES, ids="-".join)
-def test_the_whole_objective_is_one_graph(case):
-    objective, graphs = objective_of(*case), []
-    batch = [torch.randint(256, (2, 3, side, side), dtype=torch.uint8) for side in (6, 24)]
+@pytest.mark.parametrize("case", [case for case in CASES if case[2] == "l1"], ids="-".join)
+def test_a_network_is_traced_without_a_break(case):
+    (network, _), graphs, lr = objective_of(*case), [], torch.rand(2, 3, 6, 6)
     torch._dynamo.reset()
-    compiled = torch.compile(objective, backend=lambda graph, inputs: graphs.append(graph) or graph, fullgraph=True)
-    torch.testing.assert_close(compiled(*batch), objective(*batch), atol=1e-4, rtol=1e-4)
-    code = only(graphs).code
-    assert "conv_transpose" not in code and "replicate" not in code  # Some releases of torch compile these wrongly.
+    compiled = torch.compile(network, backend=lambda graph, inputs: graphs.append(graph) or graph, fullgraph=True)
+    torch.testing.assert_close(compiled(lr), network(lr), atol=1e-4, rtol=1e-4)
+    assert "conv_transpose" not in only(graphs).code  # Some releases of torch compile it wrongly.
 
 
-def test_a_compiled_loss_keeps_its_float32_gradient(tiny, monkeypatch):
-    job, cpu = one_job(tiny(model="srcnn", loss="adaptive", precision="bf16")), torch.device("cpu")
-    monkeypatch.setattr(torch.nn.Module, "compile", lambda self, **_: setattr(
-        self, "_compiled_call_impl", torch.compile(self._call_impl, backend="aot_eager", fullgraph=True)
-    ))  # fmt: skip
-    gradients = []
-    for compiles in (False, True):
-        stepper, batch = Stepper(job.recipe, 0, make_fabric(cpu, "bf16")), job.patches(cpu).batch(0)
-        if compiles:
-            stepper.compile(*batch, whole=True)
-        stepper.step(0, *batch)
-        gradients.append(stepper.model.tail.conv.weight.grad)
-    assert stepper.compiled == [stepper.objective]
-    torch.testing.assert_close(*gradients, atol=0, rtol=1e-6)
+def compile_as(monkeypatch, wrap):
+    def compile_module(module, **options):
+        module._compiled_call_impl = wrap(module)
+
+    monkeypatch.setattr(torch.nn.Module, "compile", compile_module)
 
 
-def test_a_failure_on_any_compiled_call_falls_back_and_is_reported(tiny, monkeypatch):
-    calls = []
+def raising(error):
+    def call(*inputs):
+        raise error
 
-    def compile_badly(module, **options):
-        def call(*inputs):
-            calls.extend([None] * torch.is_grad_enabled())  # Validation runs uncompiled.
-            if len(calls) == 20:
-                raise RuntimeError("CUDA error: operation failed during capture")
-            return module._call_impl(*inputs)
+    return lambda module: call
 
-        module._compiled_call_impl = call
 
-    monkeypatch.setattr(torch.nn.Module, "compile", compile_badly)
+def test_a_compiler_that_fails_costs_only_time_and_is_reported(tiny, monkeypatch):
+    compile_as(monkeypatch, raising(RuntimeError("no such kernel")))
     results = results_of(tiny(compile=True), "train")
     (run,) = only(results.runs.values())
-    assert len(calls) == 20 and not run.provenance["compiled"] and "during capture" in only(results.notes)
+    assert not run.provenance["compiled"] and "no such kernel" in only(results.notes)
     assert outcome(run) == outcome(train_one(tiny(output_dir="eager")))
+
+
+@pytest.mark.parametrize("kind", [torch.AcceleratorError, torch.OutOfMemoryError])
+def test_a_fault_of_the_gpu_is_not_taken_for_one_of_the_compiler(tiny, monkeypatch, kind):
+    compile_as(monkeypatch, raising(kind("the first error")))
+    assert "the first error" in complete(one_job(tiny(compile=True)))
+
+
+@pytest.mark.parametrize("precision", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("loses_the_hook", [False, True])
+def test_the_check_of_compiled_gradients_notices_a_lost_hook(monkeypatch, precision, loses_the_hook):
+    network = tiny_model()
+    hook = network.body[0].layers[0].register_forward_hook(lambda layer, inputs, output: 0.75 * output)
+    compile_as(monkeypatch, lambda module: (loses_the_hook and hook.remove()) or module._call_impl)
+    assert bool(compile_failure(network, torch.rand(4, 3, 12, 12), precision)) == loses_the_hook
+
+
+def test_after_a_cuda_error_the_other_runs_wait_and_the_report_is_written(tiny, monkeypatch):
+    finished = train_one(tiny())
+    monkeypatch.setattr(completion, "train", raising(torch.AcceleratorError("launch failure"))(None))
+    monkeypatch.setattr(pool, "has_lost_its_gpu", lambda: True)
+    report = report_of(tiny(loss="l2"))
+    *later, first = sorted((each.failure for each in report.groups[0].failures), key=lambda text: "launch" in text)
+    assert "launch failure" in first and len(later) == 2 and all("new process" in each for each in later)
+    assert report.runs == [finished.folder] and "launch failure" in report.save_report().read_text()
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="this GPU works")
@@ -119,48 +136,35 @@ class Operations(TorchDispatchMode):
 
 
 def test_a_step_neither_sends_numbers_nor_reads_any(tiny):
-    loss = "+".join(name for name in LOSSES if name != "lpips")
+    # Kornia checks unsharp's sigma in a tensor on the host, which here looks the same as one on the device.
+    loss = "+".join(name for name in LOSSES if name not in ("lpips", "unsharp_l1"))
     job, cpu = one_job(tiny(loss=loss, variant="coordconv+edge_input+region_input", ema=0.9)), torch.device("cpu")
-    stepper, batch = Stepper(job.recipe, 0, make_fabric(cpu, "float32")), job.patches(cpu).batch(0)
-    stepper.step(0, *batch)
-    with Operations() as operations:
-        stepper.step(1, *batch)
+    trainee, batches = job.trainee(cpu), [job.patches(cpu).batch(0)]
+    trainee.fit(batches, 1)
+    operations = Operations()
+
+    def watched(take_step, *batch):
+        with operations:
+            return take_step(*batch)
+
+    trainee.fit(batches, 1, speed_up=lambda take_step: partial(watched, take_step))
     assert operations.that_would_wait() == set()
     pooled = [arguments[0] for name, arguments in operations.calls if name == "avg_pool2d"]
     assert pooled and all(image.is_contiguous() for image in pooled)  # Or Apple's GPUs may abort.
 
 
-@pytest.mark.parametrize("clips", [False, True])
-def test_muon_skips_a_step_that_overflows_without_asking_the_device(clips):
-    def trained(scaler, factors):
-        torch.manual_seed(0)
-        conv, image = torch.nn.Conv2d(4, 4, 3), torch.randn(1, 4, 5, 5)
-        optimizer = KernelMuon([{"params": list(conv.parameters()), "lr": 0.1}], 0.95, weight_decay=0.1)
-        for factor in factors:
-            optimizer.zero_grad()
-            scaler.scale(conv(image).square().mean() * factor).backward()
-            if clips:
-                scaler.unscale_(optimizer)
-            with Operations() as operations:
-                scaler.step(optimizer)
-            assert not operations.that_would_wait()
-            scaler.update()
-        return [conv.weight, conv.bias, *optimizer.momenta]
-
-    scaled, plain = (torch.amp.GradScaler("cpu", enabled=enabled) for enabled in (True, False))
-    torch.testing.assert_close(trained(scaled, [1, math.inf, 1]), trained(plain, [1, 1]))
-
-
 def test_only_training_steps_are_tuned_and_nothing_rounds_to_tf32(tiny, monkeypatch):
     def note_settings(module, inputs):
         if isinstance(module, torch.nn.Conv2d):
-            seen.add((module.training, cudnn.benchmark, cudnn.conv.fp32_precision))
+            seen.add((module.training, cudnn.benchmark, cudnn.allow_tf32))
+            with cudnn.flags(enabled=True):  # Users' code may use torch's own switches.
+                pass
 
     cudnn, seen, job = torch.backends.cudnn, set(), one_job(tiny(steps=1, model="srcnn"))
     monkeypatch.setattr(cudnn.rnn, "fp32_precision", "ieee")  # As a user may. Reading allow_tf32 then raises.
     with torch.nn.modules.module.register_module_forward_pre_hook(note_settings):
         assert not isinstance(complete(job), str)
-    assert (True, True, "ieee") in seen and {entry for entry in seen if not entry[0]} == {(False, False, "ieee")}
+    assert (True, True, False) in seen and {entry for entry in seen if not entry[0]} == {(False, False, False)}
     assert (cudnn.benchmark, cudnn.conv.fp32_precision) == (False, "tf32")
 
 
@@ -195,6 +199,8 @@ def pretended_gpu(monkeypatch):
     for module in (capacity, planning):
         monkeypatch.setattr(module, "find_device", lambda name: torch.device("cuda:0"))
         monkeypatch.setattr(module, "memory_of", lambda device: 6e9 if device.type == "cuda" else 128e9)
+    monkeypatch.setattr(planning, "best_precision", lambda device: "float32")
+    monkeypatch.setattr(planning, "rehearse", lambda recipe, trained, _: rehearse(recipe, trained, torch.device("cpu")))
     monkeypatch.setattr(torch, "get_num_threads", lambda: 16)
     monkeypatch.setattr(capacity.loky, "cpu_count", lambda: 16)
 
@@ -202,18 +208,18 @@ def pretended_gpu(monkeypatch):
 def test_small_runs_share_one_gpu_and_large_ones_take_turns(tiny, pretended_gpu):
     small = tiny(device="auto", loss="l2", size="small", seeds=3, batch_size=8, patch_size=48)
     for request, workers in ((small, 6), (small.changed(batch_size=4096), 1)):
-        planner = planning.Planner(studies_of("ablation", request))
-        assert (planner.capacity.workers, planner.capacity.devices) == (workers, ("cuda:0",))
-    job = planner.job(only(studies_of("ablation", request)).arms["control"], 0)
-    assert planner.memory(job) > 6e9
-    planner.check_memory([job])  # So rough a figure refuses nothing.
+        plan = planning.plan_for(studies_of("ablation", request))
+        assert (plan.capacity.workers, plan.capacity.devices) == (workers, ("cuda:0",))
+    job = plan.job(only(studies_of("ablation", request)).arms["control"], 0)
+    assert plan.memory(job) > 6e9
+    plan.check_memory([job])  # So rough a figure refuses nothing.
 
 
 def test_a_forecast_does_not_divide_the_time_of_runs_that_share_a_gpu(tiny, pretended_gpu, monkeypatch):
     monkeypatch.setattr(forecast, "step_seconds", lambda job, device: 1.0)
     monkeypatch.setattr(forecast, "using_threads", lambda count: nullcontext())
     studies = studies_of("ablation", tiny(device="auto", loss="l2"))
-    found = forecast.forecast(studies, planning.Planner(studies))
+    found = forecast.forecast(studies, planning.plan_for(studies))
     assert found.workers == 4 and found.seconds == pytest.approx(found.runs.seconds.sum())
 
 
@@ -221,46 +227,25 @@ def test_a_hook_counts_although_a_network_without_it_was_compiled_before(tiny, m
     def damp(network):
         network.body[0].layers[0].register_forward_hook(lambda layer, inputs, output: 0.9 * output)
 
-    def compile_quickly(module, **options):
-        module._compiled_call_impl = torch.compile(module._call_impl, backend="eager")
-
-    monkeypatch.setattr(torch.nn.Module, "compile", compile_quickly)
+    compile_as(monkeypatch, lambda module: torch.compile(module._call_impl, backend="eager"))
     monkeypatch.setitem(VARIANTS, "damp", damp)
     torch._dynamo.reset()
-    for variant in ("none", "damp", "none"):
-        job = one_job(tiny(variant=variant, start="random", precision="float32"))
-        batch, gradients = job.patches(torch.device("cpu")).batch(0), []
-        for compiles in (False, True):
-            stepper = Stepper(job.recipe, 0, make_fabric(torch.device("cpu"), "float32"))
-            if compiles:
-                stepper.compile(*batch)
-            stepper.backward(0, *batch)
-            gradients.append(stepper.model.body[0].layers[0].conv.weight.grad)
-        assert stepper.compiled and (gradients[1] - gradients[0]).norm() < 1e-3 * gradients[0].norm()
+    for variant in ("none", "damp"):
+        assert train_one(tiny(variant=variant, start="random", compile=True, steps=1)).provenance["compiled"]
 
 
-def test_a_compiled_step_draws_the_random_numbers_of_an_uncompiled_one(tiny):
-    job, cpu = one_job(tiny(model="srcnn", start="random", augmentation="colours")), torch.device("cpu")
-    stepper, batch = Stepper(job.recipe, 0, make_fabric(cpu, "float32")), job.patches(cpu).batch(0)
-    expected = [stepper.backward(step, *batch).item() for step in range(4)]
-    stepper.compile(*batch, whole=True)
-    if "CppCompileError" in str(stepper.compile_failure) or "InvalidCxxCompiler" in str(stepper.compile_failure):
-        pytest.skip("there is no C++ compiler")
-    assert stepper.compiled and len(set(expected)) > 1
-    assert [stepper.backward(step, *batch).item() for step in range(4)] == pytest.approx(expected, rel=1e-5)
+def test_runs_that_take_turns_never_overlap_and_one_failure_costs_no_other():
+    order = []
 
+    def task(name, hand_over):
+        for step in range(3):
+            order.append((name, "in"))
+            time.sleep(0.002)
+            order.append((name, "out"))
+            assert (name, step) != ("b", 1)
+            hand_over()
+        return name
 
-@pytest.mark.parametrize(
-    ("model", "options", "whole"),
-    [
-        ("srcaps", {"features": 32, "blocks": 3}, True),
-        ("srcaps", {}, False),
-        ("srcaps", {"variant": "no_capsules"}, True),
-        ("edsr", {}, True),
-    ],
-)
-def test_a_gpu_compiles_networks_whole_unless_their_capsules_are_large(model, options, whole):
-    with torch.device("meta"):
-        network = build_model(model, **options)
-    assert compiles_whole(network, torch.device("cuda"), devices=1) == whole
-    assert not compiles_whole(network, torch.device("cuda"), 2) and not compiles_whole(network, torch.device("cpu"), 1)
+    ended = dict(in_turns({name: partial(task, name) for name in "abcd"}, at_once=3))
+    assert [ended[name].result() for name in "acd"] == list("acd") and ended["b"].exception()
+    assert [name for name, _ in order[::2]] == [name for name, _ in order[1::2]] != sorted(n for n, _ in order[::2])

@@ -1,10 +1,10 @@
 import pytest
 
-from srcaps_lib.experiments.designs import studies_of
-from srcaps_lib.experiments.planning import Planner
 from srcaps_lib.models import MODELS
 from srcaps_lib.optimizers import SCHEDULES
-from srcaps_lib.training.rates import loss_rate_for, rate_for
+from srcaps_lib.workbook.studies.designs import studies_of
+from srcaps_lib.workbook.studies.planning import plan_for
+from srcaps_lib.workbook.training.rates import loss_rate_for, rate_for
 from tests.helpers import first_jobs, one_job
 from tests.own_code.networks import Correcting
 
@@ -51,5 +51,5 @@ def test_fine_tuning_is_gentle_unless_an_arm_has_degraded_inputs_to_learn(unset)
     assert rates(unset(start="pretrained"), "train") == [2e-5]
     assert rates(unset(start="pretrained", degradation="none,jpeg=50", test_degradation="jpeg=50")) == [2e-4, 2e-4]
     studies = studies_of("train", unset(start="pretrained", across="degradation=jpeg=50,none"))
-    planner = Planner(studies)
-    assert [planner.job(*study.arms.values(), 0).recipe.budget.learning_rate for study in studies] == [2e-4, 2e-5]
+    plan = plan_for(studies)
+    assert [plan.job(*study.arms.values(), 0).recipe.budget.learning_rate for study in studies] == [2e-4, 2e-5]

@@ -11,10 +11,10 @@ import pytest
 import yaml
 
 from srcaps_lib import train
-from srcaps_lib.base.errors import DataError, SettingsError, StorageError
-from srcaps_lib.experiments.search import Trials, plan_search
+from srcaps_lib.errors import DataError, SettingsError, StorageError
 from srcaps_lib.losses import LOSSES
-from srcaps_lib.training import cluster
+from srcaps_lib.workbook.studies.search import Trials, plan_search
+from srcaps_lib.workbook.workers import cluster
 from tests.helpers import (
     PAPERMILL,
     lock_holder,

@@ -7,11 +7,12 @@ import torch
 from spandrel.architectures.Compact import Compact
 
 from srcaps_lib import ablate, evaluate, train
-from srcaps_lib.base.errors import SettingsError
+from srcaps_lib.errors import SettingsError
 from srcaps_lib.images import bicubic
 from srcaps_lib.models import MODELS
-from srcaps_lib.runs import Run
 from srcaps_lib.upscale import load_model
+from srcaps_lib.workbook.networks.building import network_at_start
+from srcaps_lib.workbook.runs import Run
 from tests.helpers import one_job, picture, results_of, tensor, train_one
 from tests.own_code.networks import Correcting
 
@@ -87,7 +88,7 @@ def test_x2_weights_start_another_scale(brief, tiny, model, scale, new_layers):
 def test_x2_weights_begin_at_x4_as_their_own_result_interpolated(tiny):
     earlier, image = train_one(tiny(scale=2, steps=2)), tensor(picture(12, 15))[None]
     job = one_job(tiny(start=earlier.folder))
-    found, expected = job.recipe.network_at_start(0, job.trained)(image), bicubic(load_model(earlier.folder)(image), 2)
+    found, expected = network_at_start(job.recipe, 0, job.trained)(image), bicubic(load_model(earlier.folder)(image), 2)
     assert (found - expected)[..., 6:-6, 6:-6].abs().mean() < 0.01
 
 

@@ -7,9 +7,10 @@ from spandrel.architectures.Compact import Compact
 from spandrel.architectures.SPAN import SPAN
 
 from srcaps_lib import evaluate
-from srcaps_lib.base.errors import DataError, SettingsError
+from srcaps_lib.errors import DataError, SettingsError
 from srcaps_lib.models import VARIANTS
 from srcaps_lib.upscale import load_model
+from srcaps_lib.workbook.networks.building import network_at_start
 from tests.helpers import first_jobs, one_job, picture, results_of, tensor, train_one, write_pictures
 
 IMAGE = tensor(picture(9, 11))[None]
@@ -35,7 +36,7 @@ def test_fine_tuning_begins_as_its_start_and_opens_without_it(tiny, origin):
 def test_variants_keep_the_weights_that_fit(tiny, origin):
     model, jobs = load_model(origin), first_jobs(tiny(start=origin, variant=[*list(VARIANTS)[1:5], "multi_scale"]))
     for arm, job in jobs.items():
-        built = job.recipe.build(job.trained)
+        built = network_at_start(job.recipe, 0, job.trained)
         assert torch.equal(built.tail.conv.weight, model.tail.conv.weight)
         if arm in ("edge_input", "region_input", "coordconv", "multi_scale"):
             torch.testing.assert_close(built(IMAGE), model(IMAGE))

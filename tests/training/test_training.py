@@ -3,25 +3,23 @@ import math
 import os
 import shutil
 import zipfile
+from functools import reduce
 from pathlib import Path
 
 import pytest
 import torch
 
-from srcaps_lib.base.errors import SettingsError
-from srcaps_lib.base.files import digest
-from srcaps_lib.experiments import planning
-from srcaps_lib.experiments.evaluation import compare_methods
+from srcaps_lib.errors import SettingsError
 from srcaps_lib.losses import LOSSES
 from srcaps_lib.models import MODELS, VARIANTS
-from srcaps_lib.optimizers import SCHEDULES, KernelMuon
-from srcaps_lib.runs.recipe import TRAINING_VERSION
-from srcaps_lib.runs.scores import read_scores
-from srcaps_lib.training import completion
-from srcaps_lib.training.loop import checkpoint_interval
-from srcaps_lib.training.stepper import Stepper, make_fabric
+from srcaps_lib.optimizers import SCHEDULES, Muon
+from srcaps_lib.workbook.networks.building import network_at_start
+from srcaps_lib.workbook.runs.scores import read_scores
+from srcaps_lib.workbook.studies import planning
+from srcaps_lib.workbook.studies.evaluation import compare_methods
+from srcaps_lib.workbook.training.running import checkpoint_interval
+from srcaps_lib.workbook.workers import completion
 from tests.helpers import (
-    FIXTURES,
     first_jobs,
     one_job,
     only,
@@ -37,16 +35,20 @@ from tests.helpers import (
 CPU = torch.device("cpu")
 
 
+def to_vector(network):
+    return torch.cat([weights.detach().flatten() for weights in network.parameters()])
+
+
 def weights_of(run):
-    return torch.cat([weights.flatten() for weights in run.load_model().parameters()])
+    return to_vector(run.load_model())
 
 
 def test_the_maths_has_not_changed(tiny):
-    """If this fails on purpose, raise TRAINING_VERSION, so that old runs are not reused."""
+    """The figure is that of version 0.3."""
     history = train_one(
         tiny(loss="sobel_l1+adaptive+three_ssim", learning_rate=3e-3, loss_learning_rate=0.03, optimizer="Adam")
     ).history
-    assert (TRAINING_VERSION, history.loss.iloc[-1]) == (2, pytest.approx(1.51321, abs=2e-4))
+    assert history.loss.iloc[-1] == pytest.approx(1.51321, abs=2e-4)
     assert history.loss.iloc[-1] == pytest.approx(history.filter(regex="^loss_").iloc[-1].sum())
 
 
@@ -162,7 +164,7 @@ SHOWS_GRADIENTS = {"optimizer": "SGD", "learning_rate": 0.3, "start": "random", 
 
 def assert_same_updates(run, expected_run):
     """Layer by layer, and relative to how far it moved, since a few steps move any weight only a little."""
-    start = expected_run.config.recipe.network_at_start(0).state_dict()
+    start = network_at_start(expected_run.config.recipe, 0).state_dict()
     found, expected = run.read_weights(), expected_run.read_weights()
     for name, before in start.items():
         moved = (expected[name] - before).norm()
@@ -220,13 +222,13 @@ def test_comet_without_a_key_is_refused_before_training(tiny, monkeypatch, tmp_p
         first_jobs(tiny(loggers="comet"))
 
 
-@pytest.mark.parametrize("shape", [(8, 6, 3, 3), (16, 4, 1, 1)])
+@pytest.mark.parametrize("shape", [(8, 6, 3, 3), (16, 4, 1, 1), (5, 9)])
 def test_muon_follows_torchs(shape):
     options = {"momentum": 0.8, "weight_decay": 0.3, "adjust_lr_fn": "match_rms_adamw"}
     kernels = [torch.randn(shape, requires_grad=True) for _ in range(2)]
     matrices = [kernel.detach().flatten(1).clone() for kernel in kernels]
     ours, theirs = (
-        KernelMuon([{"params": kernels, "lr": 0.1}], 0.95, **options),
+        Muon([{"params": kernels, "is_muon": True}], 0.1, **options),
         torch.optim.Muon(matrices, 0.1, **options),
     )
     for _ in range(3):
@@ -241,7 +243,7 @@ def test_muon_works_under_float16s_loss_scaling():
     def stepped(scaler, factor=1.0):
         torch.manual_seed(0)
         conv = torch.nn.Conv2d(4, 4, 3)
-        optimizer = KernelMuon([{"params": list(conv.parameters()), "lr": 0.1 * bool(factor)}], 0.95, eps=1.0)
+        optimizer = Muon(Muon.groups_of(conv), 0.1 * bool(factor), eps=1.0)
         scaler.scale(conv(torch.randn(1, 4, 5, 5)).mean() * factor).backward()
         scaler.step(optimizer)
         return [conv.weight, conv.bias]
@@ -266,12 +268,9 @@ def test_another_optimizer_inherits_nothing_from_muon(tiny):
 
 def test_the_average_is_what_is_validated_scored_and_saved(tiny):
     job = one_job(tiny(steps=5, learning_rate=0.01))
-    stepper, patches = Stepper(job.recipe, 0, make_fabric(torch.device("cpu"), "float32")), job.patches(CPU)
-    average = None
-    for step in range(5):
-        stepper.step(step, *patches.batch(step))
-        weights = torch.cat([part.detach().flatten() for part in stepper.model.parameters()])
-        average = weights if average is None else 0.7 * average + 0.3 * weights
+    trainee, seen = job.trainee(CPU), []
+    trainee.fit(job.patches(CPU), 5, after_step=lambda *_: seen.append(to_vector(trainee.network)))
+    average, weights = reduce(lambda mean, newest: 0.7 * mean + 0.3 * newest, seen), seen[-1]
     run = train_one(tiny(steps=5, learning_rate=0.01, ema=0.7, test_data="validation"))
     torch.testing.assert_close(weights_of(run), average)
     assert not torch.allclose(average, weights, atol=1e-4)
@@ -286,9 +285,9 @@ def test_a_clipped_step_is_as_long_as_the_clip(tiny):
     )
 
 
-def test_an_average_resumes_exactly_under_ddp(tiny, monkeypatch):
+def test_an_average_resumes_exactly_on_two_devices(tiny, monkeypatch):
     def fails_once(sr, hr, progress):
-        assert progress != 5 / 8 or Path("mended").exists()
+        assert progress != 5 / 8 or bool(list(Path().glob("mend*")))
         return (sr - hr).abs().mean()
 
     monkeypatch.setitem(LOSSES, "fails_once", fails_once)
@@ -301,10 +300,6 @@ def test_an_average_resumes_exactly_under_ddp(tiny, monkeypatch):
 def test_neutral_values_keep_a_runs_name(tiny):
     neutral = {"ema": "none", "gradient_clip": 0, "degradation": "None", "loss_learning_rate": 0.5, "margin": 1}
     assert one_job(tiny(**neutral)).run == one_job(tiny()).run
-    earlier = {"features": 4, "blocks": 1, "patch_size": 12, "learning_rate": 3e-3, "optimizer": "Adam"}
-    stored = json.loads((FIXTURES / "format-1-run/config.json").read_text())["recipe"]
-    recipe = one_job(tiny(**earlier, loss="adaptive", loss_learning_rate=0.03)).recipe
-    assert recipe.with_budget(training_version=1).folder_name == f"srcaps-adaptive-{digest(stored, 10)}"
 
 
 def test_float16_on_a_cpu_is_recorded_as_what_it_is(tiny):

@@ -8,15 +8,15 @@ import psutil
 import pytest
 import torch
 
-from srcaps_lib.base.errors import Interrupted
-from srcaps_lib.base.hardware import using_threads
-from srcaps_lib.config import read_request
-from srcaps_lib.experiments.designs import studies_of
-from srcaps_lib.experiments.planning import Planner
+from srcaps_lib.errors import Interrupted
 from srcaps_lib.losses import LOSSES
-from srcaps_lib.training import capacity
-from srcaps_lib.training.capacity import Capacity
-from srcaps_lib.training.loop import repays_compiling
+from srcaps_lib.workbook.hardware import using_threads
+from srcaps_lib.workbook.settings import read_request
+from srcaps_lib.workbook.studies.designs import studies_of
+from srcaps_lib.workbook.studies.planning import plan_for
+from srcaps_lib.workbook.training.running import repays_compiling
+from srcaps_lib.workbook.workers import capacity
+from srcaps_lib.workbook.workers.capacity import Capacity
 from tests.helpers import lock_holder, outcome, results_of, start, wait_for
 
 
@@ -117,5 +117,5 @@ def test_a_cpu_compiles_where_a_workers_runs_of_one_network_repay_it(brief, chan
     if "variant" in asked:
         del asked["loss"]
     studies = studies_of("ablation", read_request(asked, "ablation"))
-    job = Planner(studies).job(studies[0].arms["control"], 0)
+    job = plan_for(studies).job(studies[0].arms["control"], 0)
     assert repays_compiling(job, torch.device("cpu")) == compiles

@@ -9,7 +9,7 @@ from spandrel.architectures import DITN, SAFMN, SPAN
 from torch import nn
 
 from srcaps_lib import enlarge
-from srcaps_lib.base.errors import SettingsError
+from srcaps_lib.errors import SettingsError
 from srcaps_lib.models.layers import Bicubic
 from srcaps_lib.upscale import load_model
 from srcaps_lib.upscale.to_onnx import to_onnx

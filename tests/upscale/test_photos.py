@@ -9,23 +9,14 @@ import tifffile
 import torch
 from PIL import Image, ImageCms, PngImagePlugin
 
-from srcaps_lib.base.errors import DataError
-from srcaps_lib.data.sources import built_in_photo
-from srcaps_lib.images import (
-    Photo,
-    bicubic,
-    downscale,
-    on_background,
-    png,
-    read_image,
-    read_photo,
-    to_pixels,
-    to_tensor,
-)
+from srcaps_lib.errors import DataError
+from srcaps_lib.images import Photo, bicubic, downscale, on_background, read_image, read_photo, to_pixels, to_tensor
+from srcaps_lib.images.colour_tags import leading_chunks
 from srcaps_lib.models.layers import Bicubic
 from srcaps_lib.upscale import load_model
 from srcaps_lib.upscale.photos import encode_photo, enlarge_files
 from srcaps_lib.upscale.pixels import enlarge_photo
+from srcaps_lib.workbook.data.sources import built_in_photo
 from tests.helpers import picture, save, tiny_model
 
 
@@ -169,4 +160,4 @@ def test_an_hdr_avif_keeps_its_colour_codes():
     struct.pack_into(">HH", content, content.index(b"nclx") + 4, bt2020, pq)
     Path("hdr.avif").write_bytes(content)
     (result,) = enlarge_files(Bicubic(2), "hdr.avif", "out")
-    assert dict(png.leading_chunks(result.output))[b"cICP"] == bytes([bt2020, pq, 0, 1]) and "HDR" in result.note
+    assert dict(leading_chunks(result.output))[b"cICP"] == bytes([bt2020, pq, 0, 1]) and "HDR" in result.note

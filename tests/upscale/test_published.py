@@ -17,15 +17,16 @@ from torchsr.models.edsr import EDSR
 from torchsr.models.rcan import RCAN
 
 from srcaps_lib import evaluate
-from srcaps_lib.base.errors import SettingsError, StorageError
-from srcaps_lib.base.workbook import SHIPPED_MODELS
-from srcaps_lib.data.sources import built_in_photo
+from srcaps_lib.errors import SettingsError, StorageError
 from srcaps_lib.images import downscale, read_image
-from srcaps_lib.models import build_model, community
-from srcaps_lib.models.description import describe
+from srcaps_lib.models import build_model
 from srcaps_lib.models.layers import DIV2K_MEAN
 from srcaps_lib.upscale import ApproximateTilingWarning, load_model, upscale
 from srcaps_lib.upscale.tiling import exact_margin
+from srcaps_lib.workbook.data.sources import built_in_photo
+from srcaps_lib.workbook.networks import community
+from srcaps_lib.workbook.networks.description import describe
+from srcaps_lib.workbook.paths import SHIPPED_MODELS
 from tests.helpers import picture, tensor, tiny_model
 
 

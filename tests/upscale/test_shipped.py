@@ -7,10 +7,10 @@ import torch
 from PIL import Image
 
 from srcaps_lib import enlarge, evaluate
-from srcaps_lib.base.workbook import SHIPPED_MODELS
-from srcaps_lib.data.sources import built_in_photo
 from srcaps_lib.images import bicubic, downscale, read_image, to_pixels, write_image
 from srcaps_lib.upscale import load_model, upscale
+from srcaps_lib.workbook.data.sources import built_in_photo
+from srcaps_lib.workbook.paths import SHIPPED_MODELS
 
 EACH = pytest.mark.parametrize("name", SHIPPED_MODELS)
 

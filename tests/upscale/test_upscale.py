@@ -6,14 +6,15 @@ import onnxruntime
 import pytest
 import torch
 
-from srcaps_lib.base.errors import DataError, SettingsError
+from srcaps_lib.errors import DataError, SettingsError
 from srcaps_lib.images import resize
-from srcaps_lib.models import MODELS, VARIANTS, build_model, shortcuts
+from srcaps_lib.models import MODELS, VARIANTS, build_model
 from srcaps_lib.models.layers import Bicubic
-from srcaps_lib.models.shortcuts import for_inference
 from srcaps_lib.upscale import ApproximateTilingWarning, enlarging, load_model, photos, upscale
 from srcaps_lib.upscale.scoring import network_method
 from srcaps_lib.upscale.to_onnx import to_onnx
+from srcaps_lib.workbook.speed import shortcuts
+from srcaps_lib.workbook.speed.shortcuts import for_inference
 from tests.helpers import picture, save, tensor, tiny_model
 
 FINITE = [

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from srcaps_lib.augmentations import NO_AUGMENTATION
-from srcaps_lib.data.cache import ImageSet
-from srcaps_lib.data.degradation import NONE
-from srcaps_lib.experiments.results import Results
 from srcaps_lib.models import NO_VARIANT
-from srcaps_lib.runs import Run, RunConfig
+from srcaps_lib.workbook.data.cache import ImageSet
+from srcaps_lib.workbook.data.degradation import NONE
+from srcaps_lib.workbook.runs import Run, RunConfig
+from srcaps_lib.workbook.studies.results import Results
 
 _SCHEDULES = {
     "one_cycle": "rising linearly over the first 10% of the steps and then falling linearly to zero",
@@ -61,7 +61,7 @@ def _of_training(groups: list[Results]) -> Iterator[str]:
     yield from _where_used(_values(configs, "augmentation"), "Each batch is further augmented by {}")
     yield (
         f"The optimiser is {said(_optimizer)}. The learning rate is {of_budget('learning_rate', 'g')}, "
-        f"{said(lambda config: _SCHEDULES[config.recipe.budget.schedule])}."
+        f"{said(_schedule)}."
     )
     yield from _of_extras(groups, configs)
     yield from _of_seeds(by_arm)
@@ -101,11 +101,18 @@ def _of_inputs(kind: str, sets: list[ImageSet]) -> Iterator[str]:
         yield f"The {kind} inputs that do not come with the data are made by antialiased bicubic downscaling."
 
 
+def _schedule(config: RunConfig) -> str:
+    name = config.recipe.budget.schedule
+    return _SCHEDULES.get(name, f"under the schedule {name}")
+
+
 def _optimizer(config: RunConfig) -> str:
     budget = config.recipe.budget
     details = [f"{name} {value}" for name, value in budget.optimizer_options.items()]
     if budget.optimizer == "Muon":
-        details.append(f"for the inner convolutions, and Adam with betas 0.9 and {budget.beta2:g} for the rest")
+        details.append(
+            f"for the inner convolutions and linear layers, and Adam with betas 0.9 and {budget.beta2:g} for the rest"
+        )
     elif budget.optimizer in ("Adam", "AdamW") and "betas" not in budget.optimizer_options:
         details.append(f"betas 0.9 and {budget.beta2:g}")
     return f"{budget.optimizer} ({', '.join(details)})" if details else budget.optimizer

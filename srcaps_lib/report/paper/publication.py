@@ -8,17 +8,16 @@ from functools import cached_property
 import matplotlib
 from matplotlib.figure import Figure
 
-from srcaps_lib.base.files import numbered
-from srcaps_lib.experiments.factors import sweeps_of
-from srcaps_lib.experiments.results import Results
 from srcaps_lib.report import figures
-from srcaps_lib.report.exports import latex_text
 from srcaps_lib.report.html import Section, blocks, plots, section
-from srcaps_lib.report.paper import formats
+from srcaps_lib.report.paper.crop_figure import crop_figure
 from srcaps_lib.report.paper.methods import methods_paragraph
-from srcaps_lib.report.paper.plates import crop_plate
-from srcaps_lib.report.paper.tables import Labels, Table, ablation_table, comparison_table, effects_table, results_table
+from srcaps_lib.report.paper.tables import Labels, ablation_table, comparison_table, effects_table, results_table
+from srcaps_lib.report.table_formats import Table, as_html, as_latex, as_markdown, latex_text
 from srcaps_lib.report.views.pictures import samples
+from srcaps_lib.workbook.storage import numbered
+from srcaps_lib.workbook.studies.factors import sweeps_of
+from srcaps_lib.workbook.studies.results import Results
 
 
 @dataclass(eq=False)
@@ -42,14 +41,14 @@ class Publication:
         return [figures.score_against_value(self.main, sweep, self.labels) for sweep in sweeps_of(self.main)]
 
     def comparison_table(self) -> Section:
-        return section("Comparison", formats.as_html(self.tables["comparison"]))
+        return section("Comparison", as_html(self.tables["comparison"]))
 
     def results_table(self) -> Section | None:
         table = self.tables.get("results")
-        return section("Results, in the paper's layout", formats.as_html(table)) if table else None
+        return section("Results, in the paper's layout", as_html(table)) if table else None
 
     def ablation_table(self) -> Section | None:
-        shown = [formats.as_html(self.tables[name]) for name in ("ablation", "effects") if name in self.tables]
+        shown = [as_html(self.tables[name]) for name in ("ablation", "effects") if name in self.tables]
         return section("Ablation", *shown) if shown else None
 
     def score_against_value(self) -> Section | None:
@@ -64,8 +63,8 @@ class Publication:
 
     def files(self) -> Iterator[tuple[str, bytes | str]]:
         for name, table in self.tables.items():
-            yield f"{name}.tex", formats.as_latex(table)
-            yield f"{name}.md", formats.as_markdown(table)
+            yield f"{name}.tex", as_latex(table)
+            yield f"{name}.md", as_markdown(table)
         paragraph = methods_paragraph(self.groups)
         yield "methods.txt", f"{paragraph}\n"
         yield "methods.tex", f"{latex_text(paragraph)}\n"
@@ -75,7 +74,7 @@ class Publication:
         for name, chart in zip(numbered("value"), self._value_figures(), strict=False):
             yield f"{name}.pdf", _as_pdf(chart)
         if len(self.main.arms) <= figures.MOST_ARMS and (shown := samples(self.main)):
-            yield "crops.pdf", _as_pdf(crop_plate(shown[0], self.labels, self.main.primary[1]))
+            yield "crops.pdf", _as_pdf(crop_figure(shown[0], self.labels, self.main.primary[1]))
 
 
 def _as_pdf(figure: Figure) -> bytes:

@@ -1,44 +1,21 @@
 """The tables of comparison, results and ablation, and the effects of a factorial study."""
 
 import math
-from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import product
 from typing import Any
 
 import pandas as pd
 
-from srcaps_lib.data.degradation import NONE
-from srcaps_lib.experiments.designs import value_in_short
-from srcaps_lib.experiments.factors import factorial_effects, factors_of, levels_of
-from srcaps_lib.experiments.results import Results, in_order
 from srcaps_lib.metrics import Metric
 from srcaps_lib.report import wording
+from srcaps_lib.report.table_formats import ABSENT, TICK, Cell, Table
+from srcaps_lib.workbook.data.degradation import NONE
+from srcaps_lib.workbook.studies.designs import value_in_short
+from srcaps_lib.workbook.studies.factors import factorial_effects, factors_of, levels_of
+from srcaps_lib.workbook.studies.results import Results, in_order
 
-TICK, ABSENT = "✓", "–"
 _PAPERS_METRICS = "psnr", "ssim", "ms_ssim", "flip"
 Labels = dict[str, str]  # The user's own names for arms.
-
-
-@dataclass(frozen=True)
-class Cell:
-    text: str
-    rank: int | None = None  # 1 is set in bold, and 2 is underlined.
-
-
-@dataclass
-class Table:
-    """Each column has a heading, and a group's name above it that may be empty."""
-
-    caption: str
-    blocks: list[list[dict[tuple[str, str], Cell]]] = field(default_factory=list)  # Rows, with a rule between blocks.
-
-    @cached_property
-    def columns(self) -> list[tuple[str, str]]:
-        return list(dict.fromkeys(column for block in self.blocks for row in block for column in row))
-
-    def cells(self, row: dict[tuple[str, str], Cell]) -> list[Cell]:
-        return [row.get(column, Cell("")) for column in self.columns]
 
 
 def _shown_measures(results: Results) -> list[tuple[str, str, str]]:
@@ -51,8 +28,9 @@ def _shown_measures(results: Results) -> list[tuple[str, str, str]]:
 
 def _set_name(results: Results, dataset: str) -> str:
     """With how its inputs were degraded. The analysis has put that into the name already."""
-    degradation = results.tests[0].degradation if results.tests else NONE
-    return dataset if degradation == NONE or dataset.endswith(degradation) else f"{dataset} under {degradation}"
+    if not results.tests or results.tests[0].degradation == NONE or results.tests[0].renamed_from:
+        return dataset
+    return f"{dataset} under {results.tests[0].degradation}"
 
 
 def _ranked(means: pd.Series, metric: Metric) -> dict[str, Cell]:
@@ -70,9 +48,9 @@ def comparison_table(groups: list[Results], labels: Labels) -> Table:
     """A block for each condition. Results that share their condition give further test sets."""
     blocks: dict[str, dict[str, dict[tuple[str, str], Cell]]] = {}
     for results in in_order(groups):
-        name, _, value = results.condition.partition("=")
+        name, value = results.condition.setting, results.condition.value
         is_other_set = name in ("test_data", "test_degradation")
-        block = blocks.setdefault("" if is_other_set else results.condition, {})
+        block = blocks.setdefault("" if is_other_set else value, {})
         for arm in results.arms:
             row = block.setdefault(arm, {("", "Method"): Cell(labels.get(arm, arm))})
             if name and not is_other_set:
@@ -178,10 +156,10 @@ def effects_table(results: Results, labels: Labels) -> Table | None:
             f"Δ {wording.primary_heading(results)}": wording.with_radius(mean, mean + radius, metric, signed=True),
             "p": "" if math.isnan(radius) else wording.p_value(effect.estimate.p_beyond()),
         }
-        rows.append({("", heading): Cell(text) for heading, text in row.items()})
+        rows.append(row)
     caption = (
         f"On {_set_name(results, results.primary[0])}{_under(results)}, with 95% t intervals over paired seeds, not "
         "adjusted. A main effect is the mean over the other settings' values. An interaction is how much one "
         "setting's effect grows with the other."
     )
-    return Table(caption, [rows]) if rows else None
+    return Table.of_frame(pd.DataFrame(rows), caption) if rows else None

@@ -6,12 +6,12 @@ from typing import Any
 import pandas as pd
 from markupsafe import Markup
 
-from srcaps_lib.experiments.designs import BICUBIC
-from srcaps_lib.experiments.results import Results, in_order, trend_of
 from srcaps_lib.metrics import ORIENTATION_METRICS, Metric
-from srcaps_lib.report import card, figures, published, wording
+from srcaps_lib.report import figures, published, verdict_text, wording
 from srcaps_lib.report.html import Section, blocks, join, plots, section
 from srcaps_lib.report.privacy import public_text
+from srcaps_lib.workbook.studies.designs import BICUBIC
+from srcaps_lib.workbook.studies.results import Results, in_order, trend_of
 
 _NEWS = ("fades", "grows", "changes sign")
 _PROTOCOL_NAMES = {"y": "Y protocol: luminance, border cut", "rgb": "RGB protocol: all channels, whole image"}
@@ -19,9 +19,9 @@ _PROTOCOL_NAMES = {"y": "Y protocol: luminance, border cut", "rgb": "RGB protoco
 
 def verdict(conditions: list[Results]) -> Section:
     last = conditions[-1]
-    (kind, headline), evidence = card.headline(last), card.evidence(last)
+    (kind, headline), evidence = verdict_text.headline(last), verdict_text.evidence(last)
     if len(conditions) > 1:
-        trends = card.trends(conditions)
+        trends = verdict_text.trends(conditions)
         news = [text for arm, text in trends.items() if len(trends) <= 3 or trend_of(arm, conditions) in _NEWS]
         evidence = [*evidence[:2], *news, *evidence[2:]]
     notes = list(dict.fromkeys(map(public_text, _notes(conditions))))
@@ -31,17 +31,19 @@ def verdict(conditions: list[Results]) -> Section:
 
 def rankings(conditions: list[Results]) -> Section:
     """For methods that were only scored. Each condition has its own, since they may have other methods."""
-    cards = [blocks.card(*card.headline(results), card.evidence(results)) for results in conditions]
+    cards = [blocks.card(*verdict_text.headline(results), verdict_text.evidence(results)) for results in conditions]
     notes = list(dict.fromkeys(map(public_text, _notes(conditions))))
-    lines = [line for results in conditions for line in (card.headline(results)[1], *card.evidence(results))]
+    lines = [
+        line for results in conditions for line in (verdict_text.headline(results)[1], *verdict_text.evidence(results))
+    ]
     return section("Verdict", *cards, blocks.notes(notes), text="\n".join([*lines, *notes]))
 
 
 def _notes(conditions: list[Results]) -> Iterator[str]:
     """Each names its condition, unless it holds under all."""
     for results in conditions:
-        yield from card.failures(results)
-        causes = [] if results is conditions[-1] else card.causes(results)  # The last one's are on the card.
+        yield from verdict_text.failures(results)
+        causes = [] if results is conditions[-1] else verdict_text.causes(results)  # The last one's are on the card.
         for note in (*causes, *results.notes):
             holds_under_all = all(note in each.notes for each in conditions)
             yield note if holds_under_all else f"Under {results.condition}: {note}"
@@ -111,7 +113,7 @@ def conditions(conditions: list[Results]) -> Section | None:
     return section(
         "Across conditions",
         plots(charts, "plots" if len(charts) > 1 else "single"),
-        blocks.items(list(card.trends(conditions).values())),
+        blocks.items(list(verdict_text.trends(conditions).values())),
         _table(wording.primary_table(*in_order(conditions))),
         blocks.caption(
             f"Bars are 95% intervals, not adjusted. Only {last.condition} has verdicts. The sentences use stricter "

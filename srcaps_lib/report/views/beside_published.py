@@ -2,10 +2,10 @@
 
 import pandas as pd
 
-from srcaps_lib.experiments.designs import BICUBIC
-from srcaps_lib.experiments.results import Results
 from srcaps_lib.report import published
 from srcaps_lib.report.html import Section, blocks, section
+from srcaps_lib.workbook.studies.designs import BICUBIC
+from srcaps_lib.workbook.studies.results import Results
 
 _SAME_PICTURE = 0.15  # In dB of bicubic, whose kernels differ a little between tools.
 

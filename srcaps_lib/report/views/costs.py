@@ -4,12 +4,12 @@ import statistics
 from dataclasses import replace
 from datetime import timedelta
 
-from srcaps_lib.experiments.forecast import Forecast
-from srcaps_lib.experiments.results import Results
-from srcaps_lib.experiments.tuning import MOST_TRIALS
 from srcaps_lib.metrics import ORIENTATION_METRICS
 from srcaps_lib.report import figures, wording
 from srcaps_lib.report.html import Section, blocks, plots, section
+from srcaps_lib.workbook.studies.forecast import Forecast
+from srcaps_lib.workbook.studies.results import Results
+from srcaps_lib.workbook.studies.tuning import MOST_TRIALS
 
 
 def _design_row(arm: str, results: Results) -> dict[str, str]:

@@ -1,11 +1,11 @@
 """How training went."""
 
-from srcaps_lib.base.errors import StorageError
-from srcaps_lib.experiments.results import Results
+from srcaps_lib.errors import StorageError
 from srcaps_lib.losses.adaptive import AdaptiveLoss
 from srcaps_lib.report import figures
 from srcaps_lib.report.html import Section, blocks, join, plots, section
-from srcaps_lib.runs import Run
+from srcaps_lib.workbook.runs import Run
+from srcaps_lib.workbook.studies.results import Results
 
 
 def learning_curves(results: Results) -> Section | None:
@@ -28,7 +28,7 @@ def learning_curves(results: Results) -> Section | None:
             gaps = wide[paired].sub(wide[shared], axis=0).reset_index().melt(["seed", "step"], value_name="gap")
             charts.append(figures.curves(gaps, "gap", f"Difference from {shared}", "Validation PSNR (Y, dB)"))
     trained = drawn[drawn.step > 0]
-    losses = [figures.loss_terms(history, str(arm)) for arm, history in trained.groupby("arm", sort=False)]
+    losses = [figures.loss_term_curves(history, str(arm)) for arm, history in trained.groupby("arm", sort=False)]
     terms = join(
         plots(losses, "panels"), blocks.caption("Weighted terms, as means over seeds. Each loss has its own scale.")
     )
@@ -60,8 +60,8 @@ def _final_maps(arm: str, run: Run) -> str:
         checkpoint = run.load_checkpoint() if run.is_done else None
     except StorageError:
         return blocks.notes([f"The checkpoint of {run.name} is damaged, so its final alpha and scale are not shown."])
-    prefix = "loss.learned.adaptive."
-    state = checkpoint["objective"] if checkpoint else {}
+    prefix = "learned.adaptive."
+    state = checkpoint["loss"] if checkpoint else {}
     if not (stored := {key.removeprefix(prefix): value for key, value in state.items() if prefix in key}):
         return ""
     loss = AdaptiveLoss(run.config.recipe.budget.patch_size)

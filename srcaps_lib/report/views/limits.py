@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from srcaps_lib.config.presets import from_preset
-from srcaps_lib.data.sources import BUILT_IN
-from srcaps_lib.experiments.results import Results
-from srcaps_lib.report import card
+from srcaps_lib.report import verdict_text
 from srcaps_lib.report.html import Section, blocks, section
+from srcaps_lib.workbook.data.sources import BUILT_IN
+from srcaps_lib.workbook.settings.presets import from_preset
+from srcaps_lib.workbook.studies.results import Results
 
 _PAPER_PARAMETERS = 15_109_507
 _SCIKIT_IMAGE = "photographs that come with scikit-image, which gives them as CC0 or free of known copyright"
@@ -23,7 +23,7 @@ _CREDITS = {  # By the whole of a set's name.
 
 
 def _credit(name: str) -> str:
-    sets = name.partition(" under ")[0].lower().split("+")  # The analysis adds a set's degradation to its name.
+    sets = name.lower().split("+")
     return "; ".join(dict.fromkeys(map(_credit_of_one_set, sets)))
 
 
@@ -50,7 +50,7 @@ def _of_budget(conditions: list[Results]) -> Iterator[str]:
         yield "These runs are pooled after the fact, so take the verdicts as leads for a planned ablation."
     elif len(last.jobs) > 1:
         remedy = "" if last.tunings else " An idea may want another rate: -p tune learning_rate finds each arm's own."
-        yield f"The arms were compared {card.fairness(last)}.{remedy}"
+        yield f"The arms were compared {verdict_text.fairness(last)}.{remedy}"
         if len(conditions) == 1:
             yield "An effect can fade or grow with training: -p across steps=... repeats this at several budgets."
     seeds = max(map(len, last.runs.values()))
@@ -66,7 +66,7 @@ def _of_pictures(results: Results) -> Iterator[str]:
         name = results.primary[0]
         yield f"Tested on {results.scores.image.nunique()} images of {name}: {_credit(name)}."
     for images in results.tests:
-        yield f"Tested on {images}: {_credit(images.name)}."
+        yield f"Tested on {images}: {_credit(images.renamed_from or images.name)}."
     for name in dict.fromkeys(runs[0].config.train_data for runs in results.runs.values() if runs):
         yield f"Trained on {name}: {_credit(name)}."
 

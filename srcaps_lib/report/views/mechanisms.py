@@ -6,13 +6,15 @@ from contextlib import suppress
 import torch
 from torch import Tensor
 
-from srcaps_lib.base.randomness import seeded
-from srcaps_lib.experiments.results import Results
 from srcaps_lib.images import bicubic, downscale, filters
-from srcaps_lib.images.crops import busiest_window, coloured, heat
 from srcaps_lib.models import variant_names
 from srcaps_lib.report.html import Section, blocks, colour_key, image_source, section
-from srcaps_lib.runs.recipe import Recipe
+from srcaps_lib.workbook.crops import busiest_window, coloured, heat
+from srcaps_lib.workbook.networks.starting_weights import seeded
+from srcaps_lib.workbook.own_code.fingerprints import fresh_copy
+from srcaps_lib.workbook.runs.recipe import Recipe
+from srcaps_lib.workbook.studies.results import Results
+from srcaps_lib.workbook.training.trainee import build_recipes_loss, code_of
 
 _REGION_COLOURS = torch.tensor([[0.87, 0.56, 0.02], [0.0, 0.45, 0.70], [0.93, 0.94, 0.96]])
 
@@ -54,14 +56,14 @@ def mechanisms(results: Results) -> Section:
     tiles = [(hr[0], "HR patch", images.entries[0].name), (sr[0], "Bicubic", "from its LR input")]
     recipes: dict[str, tuple[str, Recipe]] = {}  # One for each loss, with its keywords.
     for arm, job in results.jobs.items():
-        keywords = [values for label, values in job.recipe.keywords.items() if label.startswith("loss ")]
+        keywords = job.recipe.keywords.get("loss")
         is_known = any(recipe.loss == job.recipe.loss for _, recipe in recipes.values())
         if not results.failed(arm):
             recipes.setdefault(repr([job.recipe.loss, keywords]), (arm if is_known else job.recipe.loss, job.recipe))
     for name, recipe in recipes.values():
         # A user's loss may take only its own batch or patch size.
-        with seeded(), torch.enable_grad(), suppress(Exception):
-            loss = recipe.with_budget(patch_size=side).build_loss()
+        with suppress(Exception), fresh_copy(code_of(recipe)), seeded(), torch.enable_grad():
+            loss = build_recipes_loss(recipe.with_budget(patch_size=side))
             pull = torch.autograd.grad(loss(sr, hr, lr, progress=0.5), sr)[0]
             tiles.append((heat(pull[0].nan_to_num().abs().mean(0)), name, "how hard it pulls on each pixel of bicubic"))
     variants = dict.fromkeys(name for job in jobs for name in variant_names(job.recipe.variant))

@@ -5,13 +5,13 @@ from weakref import WeakKeyDictionary
 
 from torch import Tensor
 
-from srcaps_lib.experiments.crop_choice import USUAL_SIDE, Crop
-from srcaps_lib.experiments.designs import BICUBIC
-from srcaps_lib.experiments.results import Results
 from srcaps_lib.images import bicubic
-from srcaps_lib.images.crops import Window, busiest_window, coloured, overview, widened
 from srcaps_lib.metrics import flip_map, score
 from srcaps_lib.report.html import Section, blocks, colour_key, image_source, section
+from srcaps_lib.workbook.crops import Window, busiest_window, coloured, overview, widened
+from srcaps_lib.workbook.studies.crop_choice import USUAL_SIDE, Crop
+from srcaps_lib.workbook.studies.designs import BICUBIC
+from srcaps_lib.workbook.studies.results import Results
 
 REFERENCE = "HR"
 _CONTEXT = 40

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from srcaps_lib.experiments.designs import BICUBIC
-from srcaps_lib.experiments.results import Results
-from srcaps_lib.images.crops import overview
 from srcaps_lib.metrics import ORIENTATION_METRICS
-from srcaps_lib.report import card, figures, wording
+from srcaps_lib.report import figures, wording
 from srcaps_lib.report.html import Section, blocks, image_source, join, plots, section
 from srcaps_lib.report.privacy import public_text
+from srcaps_lib.workbook.crops import overview
+from srcaps_lib.workbook.studies.designs import BICUBIC
+from srcaps_lib.workbook.studies.results import Results
 
 _EXTREMES = 5
 _BYTES_PER_VIEW = 500_000  # No further group is drawn past this, so that the report can be mailed.
@@ -19,7 +19,7 @@ def count(groups: list[Results]) -> str:
 
 
 def _budget(group: Results) -> str:
-    return f"{group.budget}. A smoke test, whose scores mean nothing" if card.is_smoke_test(group) else group.budget
+    return f"{group.budget}. A smoke test, whose scores mean nothing" if group.is_smoke_test else group.budget
 
 
 def inventory(groups: list[Results], notes: list[str]) -> Section:
@@ -29,7 +29,7 @@ def inventory(groups: list[Results], notes: list[str]) -> Section:
                 number,
                 group.primary[0],
                 len(group.runs),
-                len({draw.run for draw in group.draws} - {None}),
+                len({draw.run for draw in group.replicates} - {None}),
                 _budget(group),
             )
             for number, group in enumerate(groups, start=1)

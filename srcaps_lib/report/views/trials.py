@@ -4,11 +4,11 @@ import math
 
 import pandas as pd
 
-from srcaps_lib.experiments.results import Results
-from srcaps_lib.experiments.search import Trials
 from srcaps_lib.metrics import METRICS
 from srcaps_lib.report import figures, wording
 from srcaps_lib.report.html import Section, blocks, plots, section
+from srcaps_lib.workbook.studies.results import Results
+from srcaps_lib.workbook.studies.search import Trials
 
 
 def tuning(conditions: list[Results]) -> Section | None:
@@ -21,7 +21,7 @@ def tuning(conditions: list[Results]) -> Section | None:
                 f"{value:g} (diverged)" if math.isnan(score) else f"{value:g}" for value, score in tuned.curve.items()
             )
             chosen = wording.MISSING if tuned.problem else f"{tuned.value(tuned.best):g}"
-            rows.append((blocks.stacked(arm, results.condition), chosen, ", ".join(tried)))
+            rows.append((blocks.stacked(arm, str(results.condition)), chosen, ", ".join(tried)))
             name = tuned.name
     if not rows:
         return None

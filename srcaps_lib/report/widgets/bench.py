@@ -9,19 +9,20 @@ from typing import Any, ClassVar
 import ipywidgets
 from torch import Tensor, nn
 
-from srcaps_lib.base import workbook
-from srcaps_lib.base.errors import StorageError
-from srcaps_lib.base.files import numbered
-from srcaps_lib.config import read_request
-from srcaps_lib.data.splits import load_tests
-from srcaps_lib.experiments.evaluation import open_network
-from srcaps_lib.experiments.inventory import labels, oldest_first
+from srcaps_lib.errors import StorageError
 from srcaps_lib.images import bicubic, crop_to_multiple, downscale
-from srcaps_lib.images.crops import Window, busiest_window
 from srcaps_lib.report.widgets.controls import WIDE_LABEL, row, slider
 from srcaps_lib.report.widgets.own_pictures import OwnPictures
-from srcaps_lib.runs import TRIAL_SEED, Run
 from srcaps_lib.upscale import upscale
+from srcaps_lib.workbook import paths
+from srcaps_lib.workbook.crops import Window, busiest_window
+from srcaps_lib.workbook.data.splits import load_tests
+from srcaps_lib.workbook.runs import TUNING_SEED, Run
+from srcaps_lib.workbook.runs.finding import all_runs
+from srcaps_lib.workbook.settings import read_request
+from srcaps_lib.workbook.storage import numbered
+from srcaps_lib.workbook.studies.evaluation import open_network
+from srcaps_lib.workbook.studies.inventory import labels
 
 Pair = tuple[Tensor, Tensor]
 
@@ -37,9 +38,7 @@ class Bench:
         settings = read_request(parameters, "explore").settings
         self.settings, self.scale = settings, settings.scale
         self.sources = dict(settings.methods)
-        left_out = [
-            name for name, source in self.sources.items() if self.scale != 4 and source in workbook.SHIPPED_MODELS
-        ]
+        left_out = [name for name, source in self.sources.items() if self.scale != 4 and source in paths.SHIPPED_MODELS]
         for name in left_out:
             del self.sources[name]
         chosen = tuple(self.sources)
@@ -100,10 +99,10 @@ def _finished_runs(outputs: Path, scale: int) -> dict[str, str]:
     """Their folders by their labels, without tuning trials. Smoke tests are labelled apart, and come last."""
     real: list[Run] = []
     smoke_tests: list[Run] = []
-    for run in oldest_first(outputs):
+    for run in all_runs(outputs):
         with suppress(StorageError):
-            if run.is_done and run.config.seed != TRIAL_SEED and run.config.recipe.budget.scale == scale:
-                (smoke_tests if run.config.is_trial else real).append(run)
+            if run.is_done and run.config.seed != TUNING_SEED and run.config.recipe.budget.scale == scale:
+                (smoke_tests if run.config.recipe.budget.is_smoke_test else real).append(run)
     return _by_label(real) | _by_label(smoke_tests, " (smoke test)")
 
 

@@ -3,7 +3,6 @@
 import ipywidgets
 from markupsafe import Markup
 
-from srcaps_lib.images.crops import coloured, overview, widened
 from srcaps_lib.metrics import flip, flip_map, score
 from srcaps_lib.report.html import blocks, colour_key, image_source, join
 from srcaps_lib.report.views.pictures import REFERENCE
@@ -11,6 +10,7 @@ from srcaps_lib.report.widgets.bench import Bench
 from srcaps_lib.report.widgets.controls import WIDE_LABEL
 from srcaps_lib.report.widgets.panel import Panel
 from srcaps_lib.report.widgets.wipe import Wipe
+from srcaps_lib.workbook.crops import coloured, overview, widened
 
 
 def zoom_panel(bench: Bench) -> Panel:

@@ -6,13 +6,13 @@ import ipywidgets
 from markupsafe import Markup
 from torch import nn
 
-from srcaps_lib.images.crops import coloured
 from srcaps_lib.models.capsules import CapsuleBlock
-from srcaps_lib.models.insides import BlockInsides, look_inside
 from srcaps_lib.report.html import blocks, colour_key, image_source, join
 from srcaps_lib.report.widgets.bench import Bench
 from srcaps_lib.report.widgets.controls import WIDE_LABEL, slider
 from srcaps_lib.report.widgets.panel import Panel
+from srcaps_lib.workbook.crops import coloured
+from srcaps_lib.workbook.networks.capsule_activations import CapsuleActivations, capsule_activations
 
 _HAS_ROUTING = "photo"  # The shipped model whose blocks have several layers.
 _CELL = 160  # In LR pixels. A large image is looked into one such cell at a time.
@@ -34,9 +34,9 @@ def capsule_panel(bench: Bench) -> Panel:
     network = ipywidgets.Dropdown(options=names, value=first, description="Network", style=WIDE_LABEL)
 
     @lru_cache(16)
-    def insides(method: str, image: str, top: int, left: int) -> list[BlockInsides]:
+    def insides(method: str, image: str, top: int, left: int) -> list[CapsuleActivations]:
         side = _CELL + bench.side.max // bench.scale
-        return look_inside(
+        return capsule_activations(
             bench.model(method), bench.pairs[image]()[0], (slice(top, top + side), slice(left, left + side))
         )
 

@@ -5,9 +5,7 @@ from functools import cache, lru_cache
 import torch
 from markupsafe import Markup
 
-from srcaps_lib.experiments.designs import BICUBIC
 from srcaps_lib.images import filters
-from srcaps_lib.images.crops import coloured
 from srcaps_lib.losses.adaptive import rho
 from srcaps_lib.report import figures
 from srcaps_lib.report.html import blocks, colour_key, image_source, join, plots
@@ -15,6 +13,8 @@ from srcaps_lib.report.views.mechanisms import region_picture
 from srcaps_lib.report.widgets.bench import Bench
 from srcaps_lib.report.widgets.controls import slider
 from srcaps_lib.report.widgets.panel import Panel
+from srcaps_lib.workbook.crops import coloured
+from srcaps_lib.workbook.studies.designs import BICUBIC
 
 _SHOWN_SCALE = 0.02  # About the size of a trained network's residuals.
 

@@ -9,12 +9,12 @@ from typing import Any
 import ipywidgets
 from torch import Tensor
 
-from srcaps_lib.base import workbook
-from srcaps_lib.base.errors import DataError
-from srcaps_lib.data.eight_bits import to_eight_bits
+from srcaps_lib import files
+from srcaps_lib.errors import DataError
 from srcaps_lib.images import read_photo, to_tensor
 from srcaps_lib.report.html import blocks, styled
 from srcaps_lib.report.widgets.controls import WIDE_LABEL, row
+from srcaps_lib.workbook.data.eight_bits import to_eight_bits
 
 _LONGEST_SIDE, _SHORTEST_SIDE = 1200, 48
 _ADVICE = "Uploads over 10 MB arrive only if JupyterLab was started by srcaps lab. A path always works."
@@ -44,7 +44,7 @@ class OwnPictures:
 
     def _take_path(self, change: Any) -> None:
         if typed := change.new.strip(" '\""):
-            self._take(workbook.resolve(typed), Path(typed).name)
+            self._take(files.resolve(typed), Path(typed).name)
 
     def _take(self, path: Path, name: str) -> None:
         try:

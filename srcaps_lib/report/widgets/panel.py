@@ -8,10 +8,10 @@ from IPython.display import display
 from markupsafe import Markup
 from traitlets import All
 
-from srcaps_lib.base.progress import is_interactive
 from srcaps_lib.report.html import Section, blocks, section, styled
 from srcaps_lib.report.widgets.bench import Bench
 from srcaps_lib.report.widgets.controls import row
+from srcaps_lib.workbook.progress import is_interactive
 
 # The delay keeps a quick redraw from flickering.
 _FADING = "<style>.srcaps-outdated { opacity: .15; transition: opacity 0s .4s; }</style>"

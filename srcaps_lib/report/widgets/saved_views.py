@@ -5,12 +5,12 @@ from datetime import datetime
 from pathlib import Path
 
 from srcaps_lib import __version__
-from srcaps_lib.base.errors import SettingsError, StorageError
-from srcaps_lib.base.files import digest, numbered, read_json
+from srcaps_lib.errors import SettingsError, StorageError
 from srcaps_lib.report import saving
 from srcaps_lib.report.html import TEMPLATES, blocks, section
 from srcaps_lib.report.widgets.bench import Bench
 from srcaps_lib.report.widgets.panel import Panel
+from srcaps_lib.workbook.storage import digest, numbered, read_json
 
 
 def save_view(bench: Bench, *panels: Panel) -> Path:

@@ -1,1 +1,0 @@
-"""Errors, atomic files, paths, hardware and progress."""

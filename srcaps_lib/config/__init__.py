@@ -1,7 +1,0 @@
-"""Checked settings, and presets. `groups` declares each setting."""
-
-from srcaps_lib.config.request import Request, read_request
-from srcaps_lib.config.roles import Role
-from srcaps_lib.config.settings import Settings, has_role, names_with
-
-__all__ = ["Request", "Role", "Settings", "has_role", "names_with", "read_request"]

@@ -1,0 +1,113 @@
+"""The training loop. Every study runs this one, and it needs only a network, a loss, an optimiser and batches."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from srcaps_lib.entries import REQUIRED, call_with_named, keywords_of
+from srcaps_lib.errors import DataError
+from srcaps_lib.models.network import supervised_outputs
+from srcaps_lib.optimizers import Average, constant
+from srcaps_lib.seeding import seed_for_step
+
+Batch = tuple[Tensor, Tensor]  # The low-resolution inputs and their high-resolution targets, in [0, 1].
+Terms = dict[str, Tensor]  # The parts of a loss by name. They add up to it.
+Step = Callable[[Tensor, Tensor, int], Terms]
+
+
+def fit(
+    network: nn.Module,
+    loss: Callable[..., Tensor | Terms],
+    optimizer: torch.optim.Optimizer,
+    batches: Iterable[Batch],
+    steps: int,
+    *,
+    schedule: Callable[[int, int], float] = constant,
+    augmentation: Callable[..., Batch] | None = None,
+    precision: torch.dtype = torch.float32,
+    scaler: torch.amp.GradScaler | None = None,
+    gradient_clip: float | None = None,
+    average: Average | None = None,
+    seed: int | None = None,
+    first_step: int = 0,
+    after_backward: Callable[[], None] = lambda: None,
+    after_step: Callable[[int, Terms], None] = lambda steps_done, terms: None,
+    speed_up: Callable[[Step], Step] = lambda take_step: take_step,
+) -> Tensor:
+    """Trains `network` in place, on its own device, and returns the loss at each step. docs/api.md has the keywords."""
+    device = next(network.parameters()).device
+    parameters = [weights for group in optimizer.param_groups for weights in group["params"]]
+    full_rates = [group.setdefault("initial_lr", group["lr"]) for group in optimizer.param_groups]
+    # float16 rounds small gradients to zero, so its loss is scaled up. For the other types the scaler does nothing.
+    scaler = scaler or torch.amp.GradScaler(device.type, enabled=precision == torch.float16)
+    needs_closure = keywords_of(optimizer.step).get("closure") is REQUIRED  # LBFGS computes the loss several times.
+
+    def take_step(lr: Tensor, hr: Tensor, step: int) -> Terms:
+        def compute_gradients() -> Terms:
+            optimizer.zero_grad()
+            seed_for_step(seed, step, "network")
+            with torch.autocast(device.type, precision, enabled=precision != torch.float32):
+                outputs = supervised_outputs(network, lr.clone())  # A copy, since a network may change its input.
+            seed_for_step(seed, step, "loss")
+            terms = _terms_of(loss, outputs, hr, lr, progress=step / steps)
+            total = torch.stack(list(terms.values())).sum()
+            if total.requires_grad:  # A loss may have nothing to say yet.
+                scaler.scale(total).backward()
+            after_backward()
+            if gradient_clip:
+                scaler.unscale_(optimizer)
+                nn.utils.clip_grad_norm_(parameters, gradient_clip)
+            return {name: term.detach() for name, term in terms.items()}
+
+        terms = compute_gradients()
+        if needs_closure:
+            optimizer.step(lambda: sum(compute_gradients().values()))  # type: ignore[arg-type, return-value]
+        else:
+            scaler.step(optimizer)
+            scaler.update()
+        return terms
+
+    if not network.training:  # Otherwise the parts that were put in eval mode on purpose stay so.
+        network.train()
+    faster_step = speed_up(take_step)
+    losses = torch.full((steps,), torch.nan, device=device)  # Reading each at once would make a GPU wait.
+    for step, (lr, hr) in zip(range(first_step, steps), _endless(batches), strict=False):
+        lr, hr = lr.to(device), hr.to(device)
+        if augmentation:
+            seed_for_step(seed, step, "augmentation")
+            lr, hr = call_with_named(augmentation, lr, hr, progress=step / steps)
+        for group, rate in zip(optimizer.param_groups, full_rates, strict=True):
+            group["lr"] = rate * schedule(step, steps)
+        terms = faster_step(lr, hr, step)
+        if average:
+            average.update(network, is_first=step == 0)
+        losses[step] = sum(terms.values())
+        after_step(step + 1, terms)
+    return losses[first_step:].cpu()
+
+
+def _terms_of(loss: Any, outputs: list[tuple[float, Tensor]], hr: Tensor, lr: Tensor, progress: float) -> Terms:
+    """The loss of the network's output, and under `multi_scale` the weighted losses of its earlier images."""
+
+    def terms_for(sr: Tensor) -> Terms:
+        value = call_with_named(loss, sr.to(hr.dtype), hr, lr=lr, progress=progress)
+        return dict(value) if isinstance(value, dict) else {"loss": value}
+
+    *earlier, (_, output) = outputs
+    terms = terms_for(output)
+    for number, (weight, image) in enumerate(earlier, start=1):
+        terms[f"early_output_{number}"] = weight * torch.stack(list(terms_for(image).values())).sum()
+    return terms
+
+
+def _endless(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """A list or a DataLoader begins again when it ends."""
+    while True:
+        is_empty = True
+        for batch in batches:
+            is_empty = False
+            yield batch
+        if is_empty:
+            raise DataError("The batches ran out before the last step. Give a list, a DataLoader, or more of them.")

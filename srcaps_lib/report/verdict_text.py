@@ -1,0 +1,256 @@
+"""The answer in words: its headline, and what that rests on."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from srcaps_lib.report.wording import amount, difference_interval, judges, margin, measure_name, p_value
+from srcaps_lib.workbook.settings.kinds import CONTROL
+from srcaps_lib.workbook.studies.designs import setting_label
+from srcaps_lib.workbook.studies.results import Results, in_order, trend_of
+from srcaps_lib.workbook.studies.stats import MOST_SEEDS
+
+_VERDICTS = ("better", "worse", "equivalent", "inconclusive")
+_TRENDS = {
+    "holds": "holds: it is clear, and of one sign, under every condition",
+    "fades": "fades",
+    "grows": "grows",
+    "changes sign": "changes sign",
+    "stays negligible": "stays within the margin under every condition",
+    "unclear": "is not shown to hold, fade or grow by these seeds",
+}
+
+
+def question(results: Results) -> str:
+    ideas, first = list(results.controls), next(iter(results.jobs.values()))
+    model = first.start.name if first.start else first.recipe.model.replace("srcaps", "SRCaps")
+    return f"Does {ideas[0]} help {model}?" if len(ideas) == 1 else f"Which of {len(ideas)} ideas help {model}?"
+
+
+def failures(results: Results) -> list[str]:
+    where = f"{results.condition}, " if results.condition else ""
+    return [
+        f"{where}{replicate.arm}, seed {replicate.seed}, failed: {replicate.failure}" for replicate in results.failures
+    ]
+
+
+def fairness(results: Results) -> str:
+    """Whether the arms were tuned, as the end of a sentence."""
+    rates = {job.recipe.budget.learning_rate for job in results.jobs.values()}
+    untuned = "at one shared rate" if len(rates) == 1 else "at untuned rates"
+    if name := next((tuning.name for tuning in results.tunings.values()), None):
+        if len(results.jobs) == 1:
+            return f"with {name} tuned"
+        return "with each arm's rate tuned" if name == "learning_rate" else f"with {name} tuned for each arm, {untuned}"
+    return untuned if len(results.jobs) > 1 else ""
+
+
+def headline(results: Results) -> tuple[str, str]:
+    """The kind of answer, and the answer in a sentence."""
+    if troubles := _troubles(results):
+        kind, sentence = "failed", troubles
+    else:
+        kind, sentence = _answer(results)
+        if fairness(results):
+            sentence += f", {fairness(results)}"
+    if results.condition:
+        sentence += f", under {results.condition}"
+    if results.is_smoke_test:
+        return kind if troubles else "", f"A smoke test, whose scores mean nothing. {sentence}."
+    return kind, f"{sentence}."
+
+
+def _name(arm: str) -> str:
+    return "the control" if arm == CONTROL else arm
+
+
+def _diverged(results: Results, arm: str) -> bool:
+    return any(replicate.run and replicate.run.divergence for replicate in results.failures if replicate.arm == arm)
+
+
+def _troubles(results: Results) -> str:
+    """The arms that did not train or did not finish, which come before any verdict."""
+    untrained = [arm for arm in results.arms if arm in results.shortfalls or _diverged(results, arm)]
+    unfinished = [arm for arm in results.arms if results.failed(arm) and arm not in untrained]
+    parts = []
+    if len(untrained) == 1:
+        parts.append(f"{_name(untrained[0])} did not train: a run {_ending(results, untrained[0])}")
+    elif untrained:
+        parts.append(f"{len(untrained)} arms did not train: {', '.join(untrained)}")
+    if unfinished:
+        parts.append(f"Failed: not every run of {', '.join(map(_name, unfinished))} finished")
+    return ". ".join(parts).replace("the control did", "The control did")
+
+
+def _ending(results: Results, arm: str) -> str:
+    if arm not in results.shortfalls:
+        return "diverged"
+    shortfall = results.shortfalls[arm]
+    if round(shortfall.gap, 3) == 0:
+        return f"ended no better than {shortfall.reference}"
+    side = "below" if results.metric.higher_is_better else "worse than"
+    return f"ended {amount(shortfall.gap, results.metric, signed=False)} {side} {shortfall.reference}"
+
+
+def _score(results: Results, value: float) -> str:
+    return f"{amount(value, results.metric, signed=False)} {results.metric.label} ({results.primary[1].upper()})"
+
+
+def _answer(results: Results) -> tuple[str, str]:
+    effects, metric = results.effects, results.metric
+    if effects.empty:
+        row = results.primary_rows.iloc[-1]
+        return "", f"{row.arm} scores {_score(results, row['mean'])}"
+    if len(effects) > 1 and judges(results):
+        counts = effects.verdict.value_counts()
+        return "", f"Of {len(effects)} comparisons: " + ", ".join(f"{counts[k]} {k}" for k in _VERDICTS if k in counts)
+
+    row = next(effects.sort_values("difference", ascending=not metric.higher_is_better).itertuples())
+    control, change = _name(row.control), amount(row.difference, metric)
+    if math.isnan(row.difference):
+        return "inconclusive", f"Inconclusive: {row.arm} cannot be compared with {control}"
+    if row.pairs == 1:
+        level = f"{row.arm} scores {_score(results, row.mean)}, {change} against {control}"
+        return "", f"Inconclusive: {level}" if row.verdict and row.control != results.starts.get(row.arm) else level
+    if row.difference_low == row.difference_high == 0:
+        return row.verdict, f"No difference: {row.arm} scores exactly as {control} does"
+    if row.verdict == "equivalent":
+        return row.verdict, f"{row.arm} is equivalent to {control}, within {margin(results)}"
+    if row.verdict == "inconclusive":
+        return row.verdict, f"Inconclusive: {row.arm} differs from {control} by {change}, which may be chance"
+    return row.verdict, f"{row.arm} is {row.verdict} than {control}, by {change.lstrip('+-')}"
+
+
+def evidence(results: Results) -> list[str]:
+    """What the headline rests on, and how far it holds."""
+    parts = causes, _of_the_measure, _of_the_control, _of_the_edge_weight, _of_seeds, _of_the_budget
+    return [line for part in parts for line in part(results)]
+
+
+def causes(results: Results) -> Iterator[str]:
+    """Why each arm did not train."""
+    for arm in results.arms:
+        if arm in results.shortfalls:
+            yield f"A run of {_name(arm)} {_ending(results, arm)}. {results.shortfalls[arm].cause}"
+        elif _diverged(results, arm):
+            budget = results.runs[arm][0].config.recipe.budget
+            yield (
+                f"A run of {_name(arm)} diverged. Either its rate of {budget.learning_rate:g} is too high, or its loss "
+                "or network at times gives no finite number, as a root or a logarithm of zero or less does."
+            )
+
+
+def _of_the_measure(results: Results) -> Iterator[str]:
+    effects = results.effects
+    yield f"The measure is {measure_name(results)}."
+    judged = effects.dropna(subset="verdict_low")
+    if len(effects) == len(judged) == 1:
+        yield _of_one_verdict(results, next(judged.itertuples()))
+    elif len(effects) > 1:
+        for kind in ("better", "worse", "equivalent"):
+            if arms := list(effects.arm[effects.verdict == kind]):
+                within = f", within {margin(results)}" if kind == "equivalent" else ""
+                yield f"{kind.capitalize()}{within}: {', '.join(_with_agreement(results, arm, kind) for arm in arms)}."
+        if len(judged):
+            yield f"The intervals are for {_these_pictures(results)}; others may give other differences."
+
+
+def _these_pictures(results: Results) -> str:
+    count = max(len(results.image_scores(arm).dropna(how="all")) for arm in results.arms)
+    return "this one picture" if count == 1 else f"these {count} pictures"
+
+
+def _with_agreement(results: Results, arm: str, kind: str) -> str:
+    agreeing, count = results.agreeing_images(arm)
+    return arm if kind == "equivalent" else f"{arm} (on {agreeing} of {count} pictures)"
+
+
+def _of_one_verdict(results: Results, row: Any) -> str:
+    chance = f"p = {p_value(row.verdict_p_value)}".replace("= <", "< ")
+    against = f"a difference of {margin(results)} or more" if row.verdict == "equivalent" else "no difference"
+    agreeing, count = results.agreeing_images(row.arm)
+    text = (
+        f"Over {row.pairs} paired seeds, the interval is {difference_interval(row, results.metric)}, and {chance} "
+        f"against {against}. That interval is for {_these_pictures(results)}"
+    )
+    if count > 1 and row.difference:
+        text += f", of which {agreeing} {'agrees' if agreeing == 1 else 'agree'} on the direction"
+    return f"{text}; others may give another difference."
+
+
+def _of_the_control(results: Results) -> Iterator[str]:
+    """Its loss, and its values of the settings by which other arms are named."""
+    control = results.jobs.get(CONTROL)
+    if control is None:
+        return
+    yield f"The control trains with the loss {control.recipe.loss}."
+    labels = []
+    for name, value in control.settings.given.items():
+        for arm, job in results.jobs.items():
+            if arm == setting_label(name, job.settings.value_of(name)):
+                labels.append(setting_label(name, value))
+    if labels:
+        yield f"The control has {', '.join(dict.fromkeys(labels))}."
+
+
+def _of_the_edge_weight(results: Results) -> Iterator[str]:
+    if any(job.recipe.loss == "sobel_l1" for job in results.jobs.values()):
+        yield (
+            "sobel_l1 gives the edge term the weight 1, which is our choice. In the SRCaps authors' public code that "
+            "term is about an eighth as large, and has no gradient. l1+0.1*sobel is the nearest to its size."
+        )
+
+
+def _of_seeds(results: Results) -> Iterator[str]:
+    effects = results.effects
+    unpaired = [arm for arm in effects.arm if results.has_other_origin(arm)]
+    if unpaired:
+        yield (
+            f"{', '.join(unpaired)} and its control do not go back to the same trained network. A start that all "
+            "seeds share is one draw of luck, so there is no verdict. To get one, train several seeds of each start, "
+            "and name the folders that hold them."
+        )
+    if (effects.pairs[~effects.arm.isin(unpaired)] == 1).any() and results.scores.seed.notna().any():
+        lone = effects.arm[(effects.pairs == 1) & ~effects.arm.isin(unpaired)]
+        which = "no difference here is" if len(lone) == len(effects) else f"the difference of {', '.join(lone)} is not"
+        yield f"With one seed, training variation is unmeasured, so {which} a finding."
+    if results.look > 1:
+        yield (
+            f"This is look {results.look} at these arms. Each look is another chance of a false verdict, so this one "
+            "is stricter than the last."
+        )
+
+    needs = []
+    for row in effects.dropna(subset="seeds_needed").itertuples():
+        seeds = f"over {MOST_SEEDS} seeds" if math.isinf(row.seeds_needed) else f"about {row.seeds_needed:.0f} seeds"
+        needs.append(f"{seeds} for {row.arm}" if len(effects) > 1 else seeds)
+    if needs and results.jobs and not results.is_smoke_test:
+        yield (
+            f"Inconclusive does not mean no effect. An 80% chance of a verdict takes {'; '.join(needs)}. "
+            f"Add them in one go, with -p seeds {min(effects.seeds_needed.max(), MOST_SEEDS):.0f} "
+            f"-p look {results.look + 1}. Another look is another chance of a false verdict, so it is stricter."
+        )
+
+
+def _of_the_budget(results: Results) -> Iterator[str]:
+    budgets = [job.recipe.budget for job in results.jobs.values()]
+    if len(budgets) > 1 and fairness(results).endswith("shared rate"):
+        yield f"All arms had the learning rate {budgets[0].learning_rate:g}, which may suit one better than another."
+    elif len({budget.learning_rate for budget in budgets}) > 1:
+        rates = (f"{job.recipe.budget.learning_rate:g} for {_name(arm)}" for arm, job in results.jobs.items())
+        yield f"The learning rates were {', '.join(rates)}."
+    if results.budget:
+        is_shared = len({(str(budget), budget.start, budget.start_weights) for budget in budgets}) <= 1
+        yield f"The budget: {results.budget}." if is_shared else f"The control's budget: {results.budget}."
+
+
+def trends(conditions: list[Results]) -> dict[str, str]:
+    """For each arm, a sentence on how its effect moves."""
+    metric, ordered, found = conditions[-1].metric, in_order(conditions), {}
+    for arm in conditions[-1].controls:
+        if stopped := next((each for each in ordered if each.obstacle(arm)), None):
+            found[arm] = f"The effect of {arm} has no trend. Under {stopped.condition}: {stopped.obstacle(arm)}."
+            continue
+        steps = ", ".join(f"{amount(each.effect(arm).mean, metric)} under {each.condition}" for each in ordered)
+        found[arm] = f"The effect of {arm} {_TRENDS[trend_of(arm, conditions)]} ({steps})."
+    return found

@@ -1,1 +1,0 @@
-"""One step-based training loop, on one device or several."""

@@ -1,0 +1,121 @@
+"""Published networks that spandrel recognises by their weights: SwinIR, SPAN, Compact, ESRGAN, HAT and the rest."""
+
+from importlib.util import find_spec
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from srcaps_lib.errors import SettingsError, StorageError
+from srcaps_lib.models.building import SCALE_KEYWORDS
+from srcaps_lib.models.layers import COLOURS, DIV2K_MEAN
+from srcaps_lib.workbook.networks.description import Architecture, note_down
+
+COMMUNITY = "spandrel"  # In place of a model's name: the weights say what the network is.
+_PIXELS = "pixel_convention"
+_HOW_TO_REGISTER = (
+    'At x2, x3 or x4, register its class, as in MODELS["mine"] = MyNetwork, in a cell or in a file that you name with '
+    "-p code. At another scale, enlarge with its own code. "
+    "A run's weights need the other files of its folder beside them."
+)
+
+
+class CommunityNetwork(nn.Module):
+    """What spandrel's own call computes, but differentiable and not clamped."""
+
+    def __init__(self, descriptor: Any) -> None:
+        super().__init__()
+        self.network: nn.Module = descriptor.model
+        self.call, self.size_rules = descriptor._call_fn, descriptor.size_requirements
+        self.scale: int = descriptor.scale
+        self.name: str = descriptor.architecture.name
+        self.tags: list[str] = descriptor.tags
+        supported = {"float32": True, "bf16": descriptor.supports_bfloat16, "float16": descriptor.supports_half}
+        note_down(
+            self,
+            scale=self.scale,
+            architecture=Architecture(COMMUNITY),
+            precisions=tuple(name for name, is_supported in supported.items() if is_supported),
+        )
+
+    @property
+    def scales_its_pixels(self) -> bool:
+        """Whether it begins with `(image - mean) * img_range`, as BasicSR's networks do. No file records those two."""
+        return hasattr(self.network, "img_range") and isinstance(getattr(self.network, "mean", None), Tensor)
+
+    def read_pixels_as(self, pixel_range: float, is_shifted: bool) -> None:
+        """The choice becomes part of the state, so a run that fine-tunes this network keeps it."""
+        network: Any = self.network
+        network.img_range = pixel_range
+        network.mean = torch.tensor(DIV2K_MEAN if is_shifted else (0.0, 0.0, 0.0)).view(1, COLOURS, 1, 1)
+        self.register_buffer(_PIXELS, torch.tensor([pixel_range, is_shifted], dtype=torch.float32))
+
+    def forward(self, image: Tensor) -> Tensor:
+        height, width = image.shape[2:]
+        rules = self.size_rules
+        sides = (torch.sym_max(height, width),) * 2 if rules.square else (height, width)
+        # This also copies, which keeps the image from the networks that write into their input.
+        padded = image.contiguous()
+        for axis, side in zip((2, 3), sides, strict=True):
+            multiples = (torch.sym_max(side, rules.minimum) + rules.multiple_of - 1) // rules.multiple_of
+            padded = _mirrored(padded, axis, multiples * rules.multiple_of)
+        return self.call(self.network, padded)[..., : height * self.scale, : width * self.scale].to(image.dtype)
+
+
+def _mirrored(image: Tensor, axis: int, length: int) -> Tensor:
+    """Extended to `length` by its mirror image, and then by that one's end. It has no `if`, so an export is right."""
+    last = image.shape[axis] - 1
+    places = torch.arange(length, device=image.device)
+    return image.index_select(axis, torch.minimum(places, 2 * last - places).clamp(min=0))
+
+
+def unknown_architecture() -> StorageError:
+    if not find_spec("spandrel"):
+        return StorageError(
+            "Its architecture is unknown. Many published ones open after: pip install spandrel. "
+            f"For any other: {_HOW_TO_REGISTER}"
+        )
+    return StorageError(
+        "Its architecture is unknown: it is no EDSR or RCAN, no network that spandrel knows, and no registered "
+        f"model. {_HOW_TO_REGISTER}"
+    )
+
+
+def from_state_dict(state: dict[str, Any]) -> CommunityNetwork:
+    """From a CommunityNetwork's own state."""
+    network = recognised({key.removeprefix("network."): value for key, value in state.items() if key != _PIXELS})
+    if network is None:
+        raise unknown_architecture()
+    if _PIXELS in state:
+        pixel_range, is_shifted = state[_PIXELS].tolist()
+        network.read_pixels_as(pixel_range, bool(is_shifted))
+    return network
+
+
+def recognised(weights: dict[str, Any]) -> CommunityNetwork | None:
+    """None if spandrel does not know these weights, or is not installed."""
+    if not find_spec("spandrel"):
+        return None
+    import spandrel
+
+    try:
+        with torch.random.fork_rng(devices=[]):
+            descriptor = spandrel.MAIN_REGISTRY.load(dict(weights))
+    except Exception:  # Each architecture's loader fails in its own way.
+        return None
+    if descriptor.purpose != "SR" or (descriptor.input_channels, descriptor.output_channels) != (COLOURS, COLOURS):
+        raise StorageError(
+            f"This {descriptor.architecture.name} is not an RGB upscaler: it is for {descriptor.purpose} at "
+            f"x{descriptor.scale}, from {descriptor.input_channels} channels to {descriptor.output_channels}."
+        )
+    return CommunityNetwork(descriptor)
+
+
+def for_scale(opened: CommunityNetwork, scale: int) -> CommunityNetwork:
+    """With fresh weights. spandrel keeps the arguments that built each of its networks."""
+    arguments = dict(opened.network.hyperparameters)  # type: ignore[arg-type]
+    arguments |= {name: scale for name in SCALE_KEYWORDS if arguments.get(name) == opened.scale}
+    rebuilt = from_state_dict(type(opened.network)(**arguments).state_dict())
+    if rebuilt.scale != scale:
+        raise SettingsError(f"This {opened.name} enlarges x{opened.scale}, and cannot be rebuilt for x{scale}.")
+    return rebuilt

@@ -1,0 +1,175 @@
+"""Scores of methods that exist already: bicubic, stored networks, and folders of images from other tools."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import pandas as pd
+from torch import nn
+
+from srcaps_lib.errors import SettingsError, unknown
+from srcaps_lib.models.layers import Bicubic
+from srcaps_lib.upscale.loading import check_is_testable, load_as_set
+from srcaps_lib.upscale.scoring import metric_versions, network_method, score_set
+from srcaps_lib.workbook import paths
+from srcaps_lib.workbook.data.cache import ImageSet
+from srcaps_lib.workbook.data.degradation import NONE
+from srcaps_lib.workbook.data.outputs import output_reader
+from srcaps_lib.workbook.data.splits import load_tests
+from srcaps_lib.workbook.hardware import find_device
+from srcaps_lib.workbook.networks.description import describe, note_down
+from srcaps_lib.workbook.progress import Progress
+from srcaps_lib.workbook.runs import Run
+from srcaps_lib.workbook.settings import Settings
+from srcaps_lib.workbook.settings.request import Request
+from srcaps_lib.workbook.studies.caveats import history_in_words
+from srcaps_lib.workbook.studies.cost_meter import CostMeter
+from srcaps_lib.workbook.studies.crop_choice import chosen_crop
+from srcaps_lib.workbook.studies.designs import BICUBIC, Condition, check_labels
+from srcaps_lib.workbook.studies.results import Replicate, Results
+
+_ANY_SCALE = "{scale}"
+
+
+@dataclass(frozen=True)
+class _Opened:
+    replicate: Replicate  # Without its scores.
+    notes: list[str]  # What a report must say of it.
+
+
+def open_network(source: str, settings: Settings, tests: tuple[ImageSet, ...] = ()) -> nn.Module:
+    """Bicubic, or whatever `load_model` opens, on the chosen device."""
+    network = Bicubic(settings.scale) if source.lower() == BICUBIC else load_as_set(source, settings)
+    check_is_testable(describe(network), settings.scale, tests)
+    if describe(network).is_edited:
+        raise SettingsError(f"{describe(network).notes[0]} Its weights now compute something else, so undo the edit.")
+    return network.to(find_device(settings.device))
+
+
+def _unchecked(arm: str) -> str:
+    return f"Whether {arm} was trained on the test pictures cannot be checked."
+
+
+def _notes(arm: str, network: nn.Module) -> list[str]:
+    description = describe(network)
+    notes = [*description.notes, *history_in_words(arm, description)]
+    if description.has_unknown_pictures:
+        notes.append(_unchecked(arm))
+    return notes
+
+
+def _of_network(arm: str, network: nn.Module, seed: int | None = None) -> _Opened:
+    return _Opened(Replicate(arm, seed, network=network, origin=describe(network).origin), _notes(arm, network))
+
+
+def _open_module(arm: str, module: nn.Module, settings: Settings, tests: tuple[ImageSet, ...]) -> _Opened:
+    network = copy.deepcopy(module)  # The user's own stays on its device, and may train on.
+    describe(network)
+    note_down(network, name=arm)
+    check_is_testable(describe(network), settings.scale, tests)
+    return _of_network(arm, network.to(find_device(settings.device)))
+
+
+def _open(arm: str, source: str, settings: Settings, tests: tuple[ImageSet, ...]) -> list[_Opened]:
+    """What one entry of `methods` stands for. A folder of seeds gives one method for each."""
+    if source.lower() == BICUBIC:
+        return [_Opened(Replicate(arm, None, network=open_network(source, settings)), [])]
+    if arm == BICUBIC:
+        raise SettingsError(f"The name {BICUBIC} means interpolation. Give that method another.")
+    source = source.replace(_ANY_SCALE, str(settings.scale))
+    path = paths.method_path(source)
+    if len(runs := Run.at(path)) > 1:
+        return [_of_network(arm, open_network(str(run.folder), settings, tests), run.config.seed) for run in runs]
+    if runs or path.is_file():
+        return [_of_network(arm, open_network(source, settings, tests))]
+    if path.is_dir():
+        readers = {images.name: output_reader(path, images) for images in tests}
+        replicate = Replicate(arm, None, read_output=lambda images, entry: readers[images.name](entry))
+        notes = [_unchecked(arm)]
+        if (degradation := tests[0].degradation) != NONE:
+            if not settings.images_saw_degradation:
+                raise SettingsError(
+                    f"{arm} is a folder of images, and may have been made from other inputs than those under the "
+                    f"test_degradation {degradation}. If it was made from these, set images_saw_degradation to true. "
+                    "To get them, evaluate bicubic with save_images: they are then in images/inputs."
+                )
+            notes.append(f"That {arm} was made from the inputs under {degradation} is this report's author's word.")
+        return [_Opened(replicate, notes)]
+    known = BICUBIC, *paths.SHIPPED_MODELS
+    raise SettingsError(f"{unknown('method', source, known)} There is no file or folder {path} either.")
+
+
+def compare_under_each(conditions: dict[Condition, Request], modules: Mapping[str, nn.Module]) -> list[Results]:
+    """Across scales, each method is scored at those that it has."""
+    every_scale = {request.settings.scale for request in conditions.values()}
+    first = next(iter(conditions.values())).settings
+    meter = CostMeter(find_device(first.device))
+    check_labels(first, first.methods)
+    scales = {arm: _scales_of(modules.get(arm, source), first, every_scale) for arm, source in first.methods.items()}
+    groups = []
+    for condition, request in conditions.items():
+        settings = request.settings
+        present = {arm: source for arm, source in settings.methods.items() if settings.scale in scales[arm]}
+        if not present:
+            raise SettingsError(f"None of the methods enlarges x{settings.scale}.")
+        results = compare_methods(settings.changed(methods=present), modules)
+        notes = list(results.notes)
+        if absent := [arm for arm in settings.methods if arm not in present]:
+            notes.append(f"Left out, since they have nothing for x{settings.scale}: {', '.join(absent)}.")
+        groups.append(replace(results, condition=condition, meter=meter, notes=notes))
+    return groups
+
+
+def _scales_of(method: str | nn.Module, settings: Settings, asked: set[int]) -> set[int]:
+    """If it has none of those asked for, all of them, so that opening it says what is wrong."""
+    if len(asked) == 1 or (isinstance(method, str) and method.lower() == BICUBIC):
+        return asked
+    if isinstance(method, nn.Module):
+        found = {describe(copy.deepcopy(method)).scale}
+    elif _ANY_SCALE in method:
+        found = {scale for scale in asked if paths.method_path(method.replace(_ANY_SCALE, str(scale))).exists()}
+    elif runs := Run.at(paths.method_path(method)):
+        found = {runs[0].config.recipe.budget.scale}
+    elif paths.method_path(method).is_file():
+        found = {describe(load_as_set(method, settings)).scale}
+    else:
+        found = asked
+    return found & asked or asked
+
+
+def compare_methods(settings: Settings, modules: Mapping[str, nn.Module] | None = None) -> Results:
+    """Scores every method on `test_data`, against the first. `modules` stand in for the methods of their names."""
+    metrics = metric_versions(settings.scored)
+    tests = load_tests(
+        settings.test_data, settings.scale, settings.cache_folder, settings.white_level, settings.test_degradation
+    )
+    crop = chosen_crop(settings.crop, tests)
+    opened: list[_Opened] = []
+    for arm, source in settings.methods.items():
+        if modules and arm in modules:
+            opened.append(_open_module(arm, modules[arm], settings, tests))
+        else:
+            opened += _open(arm, source, settings, tests)
+
+    progress, replicates = Progress(len(tests) * len(opened)), []
+    for replicate in (each.replicate for each in opened):
+        method = replicate.read_output or network_method(replicate.network)  # type: ignore[arg-type]
+        tables = []
+        for images in tests:
+            task = replicate.arm, replicate.seed, images.name
+            progress.update(task, 0, replicate.arm)
+            tables.append(score_set(method, images, metrics, find_device(settings.device)))
+            progress.finish(task, f"{replicate.arm} on {images.name}: scored")
+        replicates.append(replace(replicate, scores=pd.concat(tables)))
+
+    notes = [note for each in opened for note in each.notes] + [note for images in tests for note in images.notes]
+    first, *others = settings.methods
+    return Results(
+        replicates,
+        controls=dict.fromkeys(others, first),
+        primary=(tests[0].name, *settings.primary),
+        tests=tests,
+        margin=settings.margin_in_use,
+        crop=crop,
+        notes=list(dict.fromkeys(notes)),
+    )

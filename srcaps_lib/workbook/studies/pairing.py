@@ -1,0 +1,88 @@
+"""Which stored runs the analysis compares: those that a study compared, and otherwise those that differ in an idea."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from srcaps_lib.models import NO_VARIANT
+from srcaps_lib.workbook.runs import TUNING_SEED, Run, RunConfig
+from srcaps_lib.workbook.runs.recipe import Recipe
+from srcaps_lib.workbook.settings.groups import Design
+from srcaps_lib.workbook.settings.settings import FIELDS
+from srcaps_lib.workbook.studies.journal import StudyRecord
+from srcaps_lib.workbook.studies.results import Family
+
+
+@dataclass
+class Pairing:
+    controls: dict[str, str] = field(default_factory=dict)
+    copies: dict[str, str] = field(default_factory=dict)  # An arm is listed again for each further control.
+    tuned_settings: set[str] = field(default_factory=set)
+    families: list[Family] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def pairing_of(runs: dict[str, Run], journal: list[StudyRecord], design: Design) -> Pairing:
+    """`runs` has one for each arm. A `control_loss` that the user has set overrules the studies."""
+    pairing, studied = Pairing(), set()
+    if "control_loss" in design.model_fields_set:
+        journal = []
+    arms = {run.folder.parent.name: arm for arm, run in runs.items()}
+    for entry in sorted(journal, key=lambda entry: (entry.seeds, bool(entry.tuned), entry.look)):
+        family = Family([], entry.look)
+        for comparison in entry.comparisons:
+            arm, control = arms.get(comparison.arm), arms.get(comparison.control)
+            studied.add(arm)  # Also if its control is in another group, or was not chosen.
+            if arm and control and arm != control:
+                family.arms.append(_listed(pairing, arm, control))
+        if family.arms:
+            pairing.families.append(family)
+            pairing.tuned_settings.update(filter(None, [entry.tuned]))
+
+    guessed = _guessed_controls({arm: run.config for arm, run in runs.items()}, design.control_loss)
+    for arm, control in guessed.items():
+        if arm in studied or pairing.controls.get(control) == arm:
+            continue
+        has_idea = runs[arm].config.recipe.label != runs[control].config.recipe.label
+        if has_idea and runs[arm].folder.with_name(f"seed-{TUNING_SEED}").exists():
+            pairing.notes.append(f"{arm} was tuned, and its control is not recorded. Its study's command records it.")
+        else:
+            pairing.controls[arm] = control
+    return pairing
+
+
+def _listed(pairing: Pairing, arm: str, control: str) -> str:
+    """The name under which the arm is compared with this control."""
+    if pairing.controls.setdefault(arm, control) == control:
+        return arm
+    name = f"{arm}, against {control}"
+    pairing.copies[name], pairing.controls[name] = arm, control
+    return name
+
+
+def _differs_in_its_idea_alone(idea: Recipe, control: Recipe) -> bool:
+    ignored = "loss", "terms", "variant", "keywords", "code", "loss_learning_rate"
+    shared = set(idea.entries) & set(control.entries)
+    return (
+        idea.key(*ignored) == control.key(*ignored)
+        and all(idea.keywords_of(*entry) == control.keywords_of(*entry) for entry in shared)
+        and all(idea.code[part] == control.code[part] for part in idea.code.keys() & control.code.keys())
+    )
+
+
+def _guessed_controls(configs: dict[str, RunConfig], control_loss: str) -> dict[str, str]:
+    """An idea is compared with the same run without it, and the plain networks with the most studied one."""
+    plain = [
+        arm
+        for arm, config in configs.items()
+        if (config.recipe.loss, config.recipe.variant) == (control_loss, NO_VARIANT)
+    ]
+    controls = {}
+    for arm in configs:
+        for control in plain:
+            if arm not in plain and _differs_in_its_idea_alone(configs[arm].recipe, configs[control].recipe):
+                controls[arm] = control
+    if not plain:
+        return controls
+    uses, usual_model = Counter(controls.values()), FIELDS["model"].default
+    first, *others = sorted(plain, key=lambda arm: (configs[arm].recipe.model != usual_model, -uses[arm], len(arm)))
+    return controls | dict.fromkeys(others, first)

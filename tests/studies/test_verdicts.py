@@ -1,0 +1,86 @@
+"""A verdict is given only where it means what it says."""
+
+import re
+
+import pytest
+
+from srcaps_lib import ablate, analyse, train
+from srcaps_lib.losses import LOSSES
+from srcaps_lib.report.repeat import repeat_command
+from srcaps_lib.workbook.studies.designs import studies_of
+from tests.helpers import request_of
+
+
+def verdicts(report):
+    return report.groups[-1].primary_rows.set_index("arm").verdict.to_dict()
+
+
+def test_an_arm_below_bicubic_did_not_train(brief):
+    report = ablate(**brief, learning_rate="1e-4,0.2", loss="l2")
+    assert verdicts(report)["learning_rate=0.2"] == "did not train"
+    assert verdicts(report)["l2"] in ("better", "worse", "equivalent", "inconclusive")
+    assert "learning_rate=0.2 did not train: a run ended" in report.finding and "dB below bicubic" in report.finding
+    assert "0.0001 for l2, 0.2 for learning_rate=0.2" in str(report)
+    assert "needs a lower rate: try learning_rate 0.04" in str(report)
+    assert "did not train" in verdicts(analyse(runs="all")).values()
+
+
+@pytest.mark.parametrize(
+    ("changes", "ending", "cause"),
+    [
+        ({"learning_rate": 0.2}, "below bicubic", "the rate is probably too high"),
+        ({"start": "random", "learning_rate": 5e-3}, "below bicubic", "has not caught up"),
+        ({"control_loss": "1e39*l1"}, "diverged", "gives no finite number"),
+    ],
+)
+def test_a_control_that_did_not_train_is_the_headline(brief, changes, ending, cause):
+    report = ablate(**brief | {"loss": "l2"} | changes)
+    assert "did not train" in report.finding and "control" in report.finding
+    assert ending in str(report) and cause in str(report) and "would take" not in str(report)
+    assert verdicts(report)["l2"] in ("did not train", "control failed")
+
+
+def test_an_arm_clearly_below_its_start_did_not_train(brief):
+    LOSSES["brighter"] = lambda sr, hr: (sr - hr - 0.1).abs().mean()
+    report = train(
+        **brief | {"test_data": "builtin_smoke"}, start="pretrained", loss="brighter", steps=4, learning_rate=1.5e-4
+    )
+    bicubic, start, tuned = report.groups[0].primary_rows["mean"]
+    assert bicubic < tuned < start - 0.25 and f"ended {start - tuned:.3f} dB below its start" in report.finding
+
+
+@pytest.mark.parametrize("steps", [19, 20])
+def test_a_runs_length_alone_makes_it_a_smoke_test(brief, steps):
+    page = train(**brief, steps=steps, metrics="psnr", model="srcnn").save_report()
+    for text in ((page.parents[1] / "index.html").read_text(), analyse(runs="all").show("inventory").body):
+        assert ("A smoke test" in text) == (steps < 20)
+
+
+def test_the_advice_to_add_seeds_names_the_second_look_and_nothing_else_counts_looks(brief, monkeypatch):
+    monkeypatch.setattr("srcaps_lib.workbook.runs.recipe.SMOKE_TEST_STEPS", 1)
+    monkeypatch.setattr("srcaps_lib.workbook.studies.results.Results.obstacle", lambda *_: None)
+    monkeypatch.setattr("srcaps_lib.workbook.studies.results.gap_to_reference", lambda *_, **__: None)
+    study = brief | {"steps": 1, "batch_size": 1, "loss": "l2", "margin": 1e-9, "metrics": "psnr"}
+    first = ablate(**study, seeds=2)
+    assert re.search(r"-p seeds \d+ -p look 2", str(first)) and "The control trains with the loss l1." in str(first)
+    assert ablate(**study, seeds=3).groups[0].effects.verdict_confidence.item() == 0.95
+    second = ablate(**study, seeds=3, look=2)
+    row = second.groups[0].effects.iloc[0]
+    assert row.verdict_confidence == 0.995 and row.adjusted_p_value == pytest.approx(min(10 * row.p_value, 1))
+    assert "This is look 2" in str(second) and "-p look 2" in repeat_command("ablation", second.request)
+
+
+@pytest.mark.parametrize("across", ["steps=32,8", "size=paper,tiny", "ema=0.9,none"])
+def test_conditions_are_ordered_by_their_values(across):
+    first, second = studies_of("ablation", request_of(across=across))
+    assert first.condition.position > second.condition.position
+
+
+def test_an_arm_that_did_not_train_has_no_trend(brief):
+    report = ablate(**brief, loss="l2", across="learning_rate=0.2,1e-4", seeds=1, metrics="psnr")
+    assert "has no trend. Under learning_rate=0.2: did not train" in str(report)
+
+
+def test_a_note_names_its_condition(brief):
+    lines = str(ablate(**brief, across="steps=2,1", ema=0.9, seeds=1)).splitlines()
+    assert any(line.startswith("Under steps=2: With ema 0.9 and 2 steps, 81%") for line in lines)
