@@ -51,6 +51,12 @@ def _as_it_ran(request: Request, jobs: list[Job]) -> Request:
         budget = job.recipe.budget
         if request.values_of("precision") in ((), ("auto",)) and job.settings.precision == "auto":
             request = request.changed(precision=budget.precision)
+        if (
+            not request.values_of("steps")
+            and len({each.recipe.budget.steps for each in jobs}) == 1
+            and budget.steps != request.settings.steps
+        ):
+            request = request.changed(steps=budget.steps)
         fell_back = job.settings.start == "interpolating" and budget.start == "random"
         if fell_back and request.values_of("start") in ((), ("interpolating",)):
             request = request.changed(start=budget.start)

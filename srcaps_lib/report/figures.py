@@ -16,11 +16,12 @@ from matplotlib.rcsetup import cycler
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator
 from torch import Tensor
 
-from srcaps_lib.report.wording import interval_of, primary_heading, with_suffix
+from srcaps_lib.report.wording import interval_of, metric_heading, primary_heading, with_suffix
 from srcaps_lib.workbook.settings.kinds import CONTROL
 from srcaps_lib.workbook.studies.designs import BICUBIC
 from srcaps_lib.workbook.studies.factors import Sweep
 from srcaps_lib.workbook.studies.results import Results
+from srcaps_lib.workbook.studies.tuning import Tuning
 
 ARMS_PER_PLOT = 5
 MOST_ARMS = 25  # In one view. More would make a report too large to mail, and nobody would read them.
@@ -137,25 +138,35 @@ def effect_by_condition(conditions: list[Results], arms: list[str]) -> Figure:
     return _figure(axes)
 
 
-def tuning_curves(results: Results, arms: list[str], label: str) -> Figure:
-    colours, sign = _palette(arms, CONTROL), 1 if results.metric.higher_is_better else -1
+def tuning_curves(results: Results, tunings: dict[str, Tuning]) -> Figure:
+    """For tunings of one setting, by one metric."""
+    protocol, name = next(iter(tunings.values())).settings.primary
+    metric = results.metrics[name]
+    colours, sign = _palette(list(tunings), CONTROL), 1 if metric.higher_is_better else -1
     with _axes(f"Trials under {results.condition}" if results.condition else "Trials") as axes:
-        for arm in arms:
-            tuning = results.tunings[arm]
+        for arm, tuning in tunings.items():
             axes.plot(list(tuning.curve), list(tuning.curve.values()), ".-", color=colours[arm], label=short(arm))
             best = tuning.value(tuning.best), tuning.scores[tuning.best]
             axes.plot(*best, "o", color=colours[arm], markersize=11, fillstyle="none")
         # One trial that nearly diverged would flatten all others.
-        merits = (sign * pd.Series([score for arm in arms for score in results.tunings[arm].scores.values()])).dropna()
+        merits = (sign * pd.Series([score for each in tunings.values() for score in each.scores.values()])).dropna()
         if (spread := merits.max() - merits.quantile(0.3)) > 0 and merits.min() < merits.max() - 6 * spread:
             axes.set_ylim(*sorted(sign * (merits.max() + share * spread) for share in (-6, 0.5)))
         _logarithmic(axes, "x")
-        axes.set(xlabel=tuning.name, ylabel=label)
+        axes.set(xlabel=tuning.name, ylabel=f"Validation {metric_heading(metric, protocol)}")
         _legend(axes)
     return _figure(axes)
 
 
-def curves(history: pd.DataFrame, column: str, title: str, label: str, control: str = "", log: bool = False) -> Figure:
+def curves(
+    history: pd.DataFrame,
+    column: str,
+    title: str,
+    label: str,
+    control: str = "",
+    log: bool = False,
+    bars: dict[str, float] | None = None,
+) -> Figure:
     """`column` by step for each arm: the mean over seeds, in a band from the lowest seed to the highest."""
     import seaborn
 
@@ -166,6 +177,8 @@ def curves(history: pd.DataFrame, column: str, title: str, label: str, control: 
             if arm in arms:
                 style: Any = {"color": colour, "label": short(arm, 60), "errorbar": ("pi", 100), "legend": False}
                 seaborn.lineplot(history[history.arm == arm], x="step", y=column, ax=axes, **style)
+        for (name, level), dashes in zip((bars or {}).items(), (":", "--"), strict=False):
+            axes.axhline(level, color=_GREY, linestyle=dashes, linewidth=1.2, label=name)
         axes.set(xlabel="Step", ylabel=label)
         _legend(axes)
         if log:

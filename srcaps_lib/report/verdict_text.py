@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from srcaps_lib.report.wording import amount, difference_interval, judges, margin, measure_name, p_value
+from srcaps_lib.workbook.data.names import some
 from srcaps_lib.workbook.settings.kinds import CONTROL
-from srcaps_lib.workbook.studies.designs import setting_label
+from srcaps_lib.workbook.studies.designs import LINEAR_FILTER, setting_label
 from srcaps_lib.workbook.studies.results import Results, in_order, trend_of
 from srcaps_lib.workbook.studies.stats import MOST_SEEDS
 
@@ -37,7 +38,12 @@ def failures(results: Results) -> list[str]:
 def fairness(results: Results) -> str:
     """Whether the arms were tuned, as the end of a sentence."""
     rates = {job.recipe.budget.learning_rate for job in results.jobs.values()}
-    untuned = "at one shared rate" if len(rates) == 1 else "at untuned rates"
+    if len(rates) == 1:
+        untuned = "at one shared rate"
+    else:
+        untuned = (
+            "each network at its own rate" if results.arms_at_our_rates == results.jobs.keys() else "at the given rates"
+        )
     if name := next((tuning.name for tuning in results.tunings.values()), None):
         if len(results.jobs) == 1:
             return f"with {name} tuned"
@@ -47,17 +53,18 @@ def fairness(results: Results) -> str:
 
 def headline(results: Results) -> tuple[str, str]:
     """The kind of answer, and the answer in a sentence."""
-    if troubles := _troubles(results):
-        kind, sentence = "failed", troubles
-    else:
-        kind, sentence = _answer(results)
-        if fairness(results):
-            sentence += f", {fairness(results)}"
-    if results.condition:
-        sentence += f", under {results.condition}"
-    if results.is_smoke_test:
-        return kind if troubles else "", f"A smoke test, whose scores mean nothing. {sentence}."
-    return kind, f"{sentence}."
+    under = f", under {results.condition}" if results.condition else ""
+    if results.is_smoke_test and not results.failures:
+        return "", f"Everything ran{under}. This is a smoke test, whose scores mean nothing."
+    troubles = _troubles(results)
+    if troubles and all(map(results.obstacle, results.controls)):
+        return "failed", f"{troubles}{under}."
+    kind, sentence = _answer(results)
+    sentence = ", ".join(filter(None, (sentence, fairness(results)))) + f"{under}."
+    if linear := [arm for arm in results.still_linear if not results.obstacle(arm)]:
+        verb = "is" if len(linear) == 1 else "are"
+        sentence += f" At this length, {some(linear, 3)} {verb} still no better than a linear filter."
+    return kind, f"{sentence} {troubles}." if troubles else sentence
 
 
 def _name(arm: str) -> str:
@@ -69,7 +76,7 @@ def _diverged(results: Results, arm: str) -> bool:
 
 
 def _troubles(results: Results) -> str:
-    """The arms that did not train or did not finish, which come before any verdict."""
+    """What keeps some arms from a verdict."""
     untrained = [arm for arm in results.arms if arm in results.shortfalls or _diverged(results, arm)]
     unfinished = [arm for arm in results.arms if results.failed(arm) and arm not in untrained]
     parts = []
@@ -77,6 +84,22 @@ def _troubles(results: Results) -> str:
         parts.append(f"{_name(untrained[0])} did not train: a run {_ending(results, untrained[0])}")
     elif untrained:
         parts.append(f"{len(untrained)} arms did not train: {', '.join(untrained)}")
+    if blown := [arm for arm in results.blown_up if arm not in untrained]:
+        run = results.blown_up[blown[0]]
+        rate = run.config.recipe.budget.learning_rate
+        parts.append(
+            f"A run of {', '.join(map(_name, blown))} blew up by step {run.blow_up:,}, at the rate {rate:g}, so "
+            f"it gets no verdict. Try -p learning_rate {rate / 2:g}"
+        )
+    controls = [
+        arm for arm in results.still_linear if arm in results.controls.values() and arm not in (*untrained, *blown)
+    ]
+    if controls:
+        steps = results.runs[controls[0]][0].config.recipe.budget.steps
+        parts.append(
+            f"No verdict: after {steps:,} steps, {_name(controls[0])} has not clearly passed the best linear filter. "
+            f"Train longer, with -p steps {4 * steps}"
+        )
     if unfinished:
         parts.append(f"Failed: not every run of {', '.join(map(_name, unfinished))} finished")
     return ". ".join(parts).replace("the control did", "The control did")
@@ -97,7 +120,7 @@ def _score(results: Results, value: float) -> str:
 
 
 def _answer(results: Results) -> tuple[str, str]:
-    effects, metric = results.effects, results.metric
+    metric, effects = results.metric, results.effects[results.effects.arm.map(results.obstacle).isna()]
     if effects.empty:
         row = results.primary_rows.iloc[-1]
         return "", f"{row.arm} scores {_score(results, row['mean'])}"
@@ -123,7 +146,17 @@ def _answer(results: Results) -> tuple[str, str]:
 
 def evidence(results: Results) -> list[str]:
     """What the headline rests on, and how far it holds."""
-    parts = causes, _of_the_measure, _of_the_control, _of_the_edge_weight, _of_seeds, _of_the_budget
+    if results.is_smoke_test and not results.failures:
+        return [*_of_the_control(results), *_of_the_budget(results)]
+    parts = (
+        causes,
+        _of_the_linear_filter,
+        _of_the_measure,
+        _of_the_control,
+        _of_the_edge_weight,
+        _of_seeds,
+        _of_the_budget,
+    )
     return [line for part in parts for line in part(results)]
 
 
@@ -193,6 +226,15 @@ def _of_the_control(results: Results) -> Iterator[str]:
         yield f"The control has {', '.join(dict.fromkeys(labels))}."
 
 
+def _of_the_linear_filter(results: Results) -> Iterator[str]:
+    if results.still_linear:
+        linear = results.primary_rows.set_index("arm")["mean"][LINEAR_FILTER]
+        yield (
+            f"The best linear filter for these training pictures scores {_score(results, linear)}. Many networks learn "
+            f"it first, and gain more only later, so what {some(results.still_linear)} can do may not show yet."
+        )
+
+
 def _of_the_edge_weight(results: Results) -> Iterator[str]:
     if any(job.recipe.loss == "sobel_l1" for job in results.jobs.values()):
         yield (
@@ -224,7 +266,7 @@ def _of_seeds(results: Results) -> Iterator[str]:
     for row in effects.dropna(subset="seeds_needed").itertuples():
         seeds = f"over {MOST_SEEDS} seeds" if math.isinf(row.seeds_needed) else f"about {row.seeds_needed:.0f} seeds"
         needs.append(f"{seeds} for {row.arm}" if len(effects) > 1 else seeds)
-    if needs and results.jobs and not results.is_smoke_test:
+    if needs and results.jobs:
         yield (
             f"Inconclusive does not mean no effect. An 80% chance of a verdict takes {'; '.join(needs)}. "
             f"Add them in one go, with -p seeds {min(effects.seeds_needed.max(), MOST_SEEDS):.0f} "

@@ -92,3 +92,7 @@ def stored_scores(
         found = in_order.merge(stored[stored.fingerprint == fingerprint].drop_duplicates(_ROW), "left")
         wanted.append(found.assign(dataset=images.name)[COLUMNS])
     return pd.concat(wanted, ignore_index=True)
+
+
+def mean_psnr(network: nn.Module, images: ImageSet) -> float:
+    return float(score_set(network_method(network), images, [("y", "psnr")]).value.mean())

@@ -13,7 +13,6 @@ from srcaps_lib.workbook.runs import TUNING_SEED, Run
 from srcaps_lib.workbook.studies import planning
 from srcaps_lib.workbook.studies.designs import studies_of
 from srcaps_lib.workbook.studies.planning import plan_for
-from srcaps_lib.workbook.studies.study import tune
 from srcaps_lib.workbook.studies.tuning import MOST_TRIALS, tunings_of
 from srcaps_lib.workbook.workers import completion
 from tests.helpers import first_jobs, only, results_of

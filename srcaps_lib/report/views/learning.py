@@ -4,8 +4,17 @@ from srcaps_lib.errors import StorageError
 from srcaps_lib.losses.adaptive import AdaptiveLoss
 from srcaps_lib.report import figures
 from srcaps_lib.report.html import Section, blocks, join, plots, section
+from srcaps_lib.upscale.scoring import mean_psnr
 from srcaps_lib.workbook.runs import Run
+from srcaps_lib.workbook.studies.designs import BICUBIC, LINEAR_FILTER
 from srcaps_lib.workbook.studies.results import Results
+
+
+def _bars(results: Results, validation_data: str) -> dict[str, float]:
+    """What bicubic and the linear filter score on those pictures."""
+    sets = {job.data.validation.label: job.data.validation for job in results.jobs.values()}
+    networks = {arm: results.network_of(arm) for arm in (BICUBIC, LINEAR_FILTER) if validation_data in sets}
+    return {arm: mean_psnr(network, sets[validation_data]) for arm, network in networks.items() if network is not None}
 
 
 def learning_curves(results: Results) -> Section | None:
@@ -16,10 +25,11 @@ def learning_curves(results: Results) -> Section | None:
     # A reused run keeps the curve of the validation set that it was trained with.
     for name, history in drawn.dropna(subset="validation_psnr").groupby("validation_data"):
         title = f"Validation: {str(name).rpartition(' (')[0]}"  # Without the set's hash.
+        bars = _bars(results, str(name))
         others = [arm for arm in history.arm.unique() if arm != shared]
         for first in range(0, max(len(others), 1), figures.ARMS_PER_PLOT):
             shown = history[history.arm.isin([shared, *others[first : first + figures.ARMS_PER_PLOT]])]
-            charts.append(figures.curves(shown, "validation_psnr", title, "PSNR (Y, dB)", shared))
+            charts.append(figures.curves(shown, "validation_psnr", title, "PSNR (Y, dB)", shared, bars=bars))
         wide = history.pivot(index=["seed", "step"], columns="arm", values="validation_psnr")
         # Arms of another length are at another point of their schedule at the same step.
         ends = history.groupby("arm").step.max()

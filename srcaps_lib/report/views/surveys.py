@@ -68,9 +68,10 @@ def best_and_worst(results: Results) -> Section | None:
     """The images on which the leading arm gains most and least over bicubic."""
     metric, means = results.metric, results.primary_rows.set_index("arm")["mean"]
     sign = 1 if metric.higher_is_better else -1
-    if BICUBIC not in means or means.drop(BICUBIC).isna().all():
+    trained = means[list(results.runs)]
+    if BICUBIC not in means or trained.isna().all():
         return None
-    leader = (sign * means.drop(BICUBIC)).idxmax()
+    leader = (sign * trained).idxmax()
     gains = sign * (results.image_scores(leader).mean(axis=1) - results.image_scores(BICUBIC).mean(axis=1))
     gains = gains.dropna().sort_values(ascending=False)
     extremes = gains[gains.index.isin([*gains.index[:_EXTREMES], *gains.index[-_EXTREMES:]])]

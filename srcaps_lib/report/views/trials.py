@@ -7,6 +7,7 @@ import pandas as pd
 from srcaps_lib.metrics import METRICS
 from srcaps_lib.report import figures, wording
 from srcaps_lib.report.html import Section, blocks, plots, section
+from srcaps_lib.workbook.studies.defaults import LONGEST_TRIAL
 from srcaps_lib.workbook.studies.results import Results
 from srcaps_lib.workbook.studies.search import Trials
 
@@ -14,22 +15,28 @@ from srcaps_lib.workbook.studies.search import Trials
 def tuning(conditions: list[Results]) -> Section | None:
     charts, rows, size = [], [], figures.ARMS_PER_PLOT + 1
     for results in conditions:
-        arms, label = list(results.tunings), f"Validation {wording.primary_heading(results)}"
-        charts += [figures.tuning_curves(results, arms[at : at + size], label) for at in range(0, len(arms), size)]
-        for arm, tuned in results.tunings.items():
+        first_arms = {tuned: arm for arm, tuned in reversed(results.rate_trials.items())}
+        of_networks = {arm: tuned for arm, tuned in results.rate_trials.items() if first_arms[tuned] == arm}
+        for tunings in (list(of_networks.items()), list(results.tunings.items())):
+            charts += [
+                figures.tuning_curves(results, dict(tunings[at : at + size])) for at in range(0, len(tunings), size)
+            ]
+        for arm, tuned in (*results.rate_trials.items(), *results.tunings.items()):
             tried = (
                 f"{value:g} (diverged)" if math.isnan(score) else f"{value:g}" for value, score in tuned.curve.items()
             )
             chosen = wording.MISSING if tuned.problem else f"{tuned.value(tuned.best):g}"
-            rows.append((blocks.stacked(arm, str(results.condition)), chosen, ", ".join(tried)))
-            name = tuned.name
+            rows.append((blocks.stacked(arm, str(results.condition)), tuned.name, chosen, ", ".join(tried)))
     if not rows:
         return None
-    text = (
-        "Each point is one run, scored on the validation pictures with a seed that the verdict does not use. "
-        "The ring marks the value that the arm's seeds then trained with."
-    )
-    table = blocks.table(("Arm", f"Chosen {name}", "Tried"), rows, numeric=False)
+    text = "Each point is one run, scored on the validation pictures with a seed that the verdict does not use."
+    text += " The ring marks the best."
+    if any(results.rate_trials for results in conditions):
+        text += (
+            f" A default rate is tried once for each network, with L1 and for at most {LONGEST_TRIAL:,} steps, and is "
+            "lowered for a longer run."
+        )
+    table = blocks.table(("Arm", "Setting", "Best", "Tried"), rows, numeric=False)
     return section("Tuning", plots(charts, "plots" if len(charts) > 1 else "single"), table, blocks.caption(text))
 
 

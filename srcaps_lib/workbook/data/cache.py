@@ -94,6 +94,10 @@ class ImageSet:
         return storage.digest(sorted(entry.content for entry in self.entries))
 
     @property
+    def label(self) -> str:
+        return f"{self.name} ({self.fingerprint[:6]})"
+
+    @property
     def signatures(self) -> list[Signature]:
         return [entry.signature for entry in self.entries]
 

@@ -38,6 +38,7 @@ from srcaps_lib.workbook.runs.recipe import Recipe
 FORMAT = 4
 TUNING_SEED = 1000  # Past every seed of a study, so that settings are never judged on the seed that chose them.
 _SAME_OUTPUT = 1e-4  # Machines round differently, by about a hundredth of this.
+_SUDDEN, _NOTHING_LIKE_IT = 10, 0.25  # Times the usual error just before, and as a share of white.
 _WRITE_AGAIN = "Delete done.json beside it and repeat the run's command."
 
 
@@ -172,6 +173,13 @@ class Run:
     def divergence(self) -> str | None:
         path = self.folder / "diverged.json"
         return storage.read_json(path)["reason"] if path.exists() else None
+
+    @cached_property
+    def blow_up(self) -> int | None:
+        """The step by which its output was suddenly nothing like the picture, if ever. It may have recovered since."""
+        errors = self.history.reindex(columns=["step", "median_error", "worst_error"])
+        limit = (_SUDDEN * errors.median_error.shift()).clip(lower=_NOTHING_LIKE_IT)
+        return next(iter(errors.step[errors.worst_error > limit]), None)
 
     @property
     def history(self) -> pd.DataFrame:

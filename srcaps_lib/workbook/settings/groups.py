@@ -182,7 +182,12 @@ class Networks(Group):
 class Training(Group):
     """How to train"""
 
-    steps: Count = setting(600, "Training steps per run", _BUDGET)
+    steps: Count = setting(
+        600,
+        "Training steps per run",
+        _BUDGET,
+        more="Unless set, up to 9,600 for a control that is [still linear](studies.md#the-linear-filter)",
+    )
     batch_size: Annotated[Count, Field(le=4096)] = setting(8, "Patches per step, over all devices", _BUDGET)
     patch_size: Annotated[Count, Field(ge=12, le=2048)] = setting(
         60, "An HR patch's side, a multiple of scale", _BUDGET
@@ -209,9 +214,9 @@ class Training(Group):
     )
     learning_rate: Positive | None = setting(
         None,
-        "The network's highest rate. Unless set, it follows from the network's size, and is low when fine-tuning",
+        "The network's highest rate. Unless set, trials find it, and it is low when fine-tuning",
         Role.TRAINING | Role.SEARCHABLE,
-        more="See [the default rates](method.md#default-rates). They suit Muon and Adam; `tune` it for others",
+        more="See [the default rates](method.md#default-rates)",
     )
     loss_learning_rate: Positive | None = setting(
         None,

@@ -23,9 +23,10 @@ from srcaps_lib.workbook.settings.presets import from_preset
 from srcaps_lib.workbook.storage import numbered
 from srcaps_lib.workbook.studies.cost_meter import CostMeter
 from srcaps_lib.workbook.studies.crop_choice import chosen_crop
-from srcaps_lib.workbook.studies.designs import BICUBIC, check_labels
+from srcaps_lib.workbook.studies.designs import BICUBIC, LINEAR_FILTER, check_labels
 from srcaps_lib.workbook.studies.inventory import is_chosen, labels
 from srcaps_lib.workbook.studies.journal import StudyRecord, read_journal
+from srcaps_lib.workbook.studies.linear_filter import linear_filter_folder
 from srcaps_lib.workbook.studies.pairing import pairing_of
 from srcaps_lib.workbook.studies.results import Replicate, Results
 
@@ -73,7 +74,7 @@ def read_groups(request: Request) -> tuple[list[Results], list[str]]:
         bicubic = read_scores(bicubic_folder(settings.outputs), metrics)
     groups, meter = [], CostMeter()
     for members in by_budget.values():
-        of_budget = list(_by_test_set(members, bicubic, cached, journal, request, meter))
+        of_budget = list(_by_test_set(members, bicubic, cached, journal, request, meter, metrics))
         groups += of_budget
         used = {_identity(replicate.run) for group in of_budget for replicate in group.replicates if replicate.run}
         for run, _ in members:
@@ -166,6 +167,7 @@ def _by_test_set(
     journal: list[StudyRecord],
     request: Request,
     meter: CostMeter,
+    metrics: Metrics,
 ) -> Iterator[Results]:
     arms = labels([run.config for run, _ in members])
     pooled = pd.concat([scores for _, scores in members])
@@ -193,6 +195,10 @@ def _by_test_set(
             for replicate in replicates
             if replicate.arm == arm
         ]
+        with suppress(StorageError):  # The next study scores it again.
+            linear = read_scores(linear_filter_folder(request.settings.outputs, configs[0].recipe.budget), metrics)
+            if len(linear := _whole(linear[linear.fingerprint == fingerprint], images)):
+                replicates.insert(0, Replicate(LINEAR_FILTER, None, linear.assign(dataset=name)))
         if len(baseline := _whole(baseline, images)):
             interpolation = Bicubic(configs[0].recipe.budget.scale)
             replicates.insert(0, Replicate(BICUBIC, None, baseline.assign(dataset=name), network=interpolation))

@@ -22,7 +22,7 @@ from srcaps_lib.workbook.settings.request import incomparable
 from srcaps_lib.workbook.settings.roles import PAPER_MODELS
 from srcaps_lib.workbook.settings.settings import FIELDS, optimizer_option, with_changes
 
-BICUBIC = "bicubic"
+BICUBIC, LINEAR_FILTER = "bicubic", "linear filter"
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,14 @@ class Study:
     def settings(self) -> Settings:
         """For those that all arms share."""
         return self.request.settings
+
+    def label(self, *parts: str) -> str:
+        """As progress shows an arm or a run."""
+        return ", ".join(filter(None, (str(self.condition), *parts)))
+
+    def changed(self, changes: dict[str, dict[str, Any]]) -> "Study":
+        """`changes` are by arm."""
+        return replace(self, arms=self.arms | {arm: self.arms[arm].changed(**own) for arm, own in changes.items()})
 
 
 @dataclass(frozen=True)
@@ -151,7 +159,7 @@ def design(notebook: str, request: Request) -> Study:
                 _Arm(name, with_changes(first.changes, _checked_changes(name, changes or {}, shared)), first.name)
             )
 
-    names = [BICUBIC, *(arm.name for arm in arms)]
+    names = [BICUBIC, LINEAR_FILTER, *(arm.name for arm in arms)]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise SettingsError(f"Two arms would be named {repeated[0]!r}. Give one another name, or leave it out.")
     settings = _without_others_keywords(arms, shared)

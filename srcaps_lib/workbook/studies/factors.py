@@ -67,7 +67,10 @@ def chosen_factors(results: Results) -> Factors:
 def _is_implied(name: str, factors: Factors, results: Results) -> bool:
     values = factors[name]
     if name in _HAVE_DERIVED_DEFAULTS and results.jobs:
-        return len({repr(job.settings.value_of(name)) for job in results.jobs.values()}) == 1
+        ours = results.arms_at_our_rates if name == "learning_rate" else ()
+        return (
+            len({repr(None if arm in ours else job.settings.value_of(name)) for arm, job in results.jobs.items()}) == 1
+        )
     if name in _HAVE_DERIVED_DEFAULTS:  # A run does not say which of its settings were typed.
         causes = [factors[other] for other in ("model", "size", "optimizer") if other in factors]
         return any(_follows(values, cause) for cause in causes)

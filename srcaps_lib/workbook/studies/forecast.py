@@ -12,10 +12,11 @@ from srcaps_lib.workbook.hardware import find_device, reusing_memory, using_thre
 from srcaps_lib.workbook.networks.starting_weights import seeded
 from srcaps_lib.workbook.own_code.fingerprints import fresh_copy
 from srcaps_lib.workbook.runs.recipe import PACE
+from srcaps_lib.workbook.studies.defaults import settle
 from srcaps_lib.workbook.studies.designs import Study
 from srcaps_lib.workbook.studies.planning import Plan
-from srcaps_lib.workbook.studies.study import announce_plan, announce_retraining, jobs_of, tune
-from srcaps_lib.workbook.studies.tuning import LEAST_TRIALS, tunings_of
+from srcaps_lib.workbook.studies.study import announce_plan, announce_retraining
+from srcaps_lib.workbook.studies.tuning import LEAST_TRIALS
 from srcaps_lib.workbook.training.job import Job
 from srcaps_lib.workbook.training.trainee import code_of
 from srcaps_lib.workbook.workers.completion import Outcome, complete
@@ -40,13 +41,6 @@ def _pixels(*sets: ImageSet) -> int:
     return sum(entry.lr_height * entry.lr_width * images.scale**2 for images in sets for entry in images.entries)
 
 
-def _replay(jobs: dict[str, Job]) -> dict[str, Outcome] | None:
-    """The outcomes of a round of trials, if all of them exist."""
-    if not all(job.run.is_over for job in jobs.values()):
-        return None
-    return {label: complete(job) for label, job in jobs.items()}
-
-
 def step_seconds(job: Job, device: torch.device) -> float:
     """The time of a real step, uncompiled."""
     with fresh_copy(code_of(job.recipe)), working_on(device), seeded(), reusing_memory():
@@ -58,13 +52,25 @@ def step_seconds(job: Job, device: torch.device) -> float:
 
 
 def forecast(studies: list[Study], plan: Plan) -> Forecast:
-    announce_plan(studies, plan)
-    plans = [(study, tunings_of(study, plan)) for study in studies]
-    trials = tune(plans, _replay)
-    unsettled = [tuning for _, tunings in plans for tuning in tunings.values() if not tuning.is_settled]
-    seeds = {label: job for study, tunings in plans for label, job in jobs_of(study, plan, tunings).items()}
+    announced = announce_plan(studies, plan)
+    trials: dict[str, Job] = {}
+
+    def replay(jobs: dict[str, Job]) -> dict[str, Outcome] | None:
+        trials.update(jobs)
+        return (
+            {label: complete(job) for label, job in jobs.items()}
+            if all(job.run.is_over for job in jobs.values())
+            else None
+        )
+
+    settled = settle(studies, plan, replay)
+    tunings = dict.fromkeys(
+        tuning for each in settled for tuning in (*each.rate_trials.values(), *each.tunings.values())
+    )
+    unsettled = [tuning for tuning in tunings if not tuning.is_settled]
+    seeds = {label: job for each in settled for label, job in each.jobs(plan).items()}
     plan.check_memory([*trials.values(), *seeds.values()])
-    announce_retraining(trials | seeds, plan)
+    announce_retraining(trials | seeds, plan, announced)
 
     paces: dict[str, float] = {}
 
@@ -90,7 +96,9 @@ def forecast(studies: list[Study], plan: Plan) -> Forecast:
             left = 0 if job.run.is_over else seconds(job, job.run.step)
             rows.append((label, job.run.state, left, gigabytes, job.run.name))
     table = pd.DataFrame(rows, columns=["run", "state", "seconds", "gigabytes", "folder"])
-    later = sum(seconds(tuning.job(0)) * (LEAST_TRIALS - _FIRST_ROUND) for tuning in unsettled if not tuning.scores)
+    listed = {job.run for job in trials.values()}
+    not_begun = [tuning.job(0) for tuning in unsettled if not tuning.scores]
+    later = sum(seconds(job) * (LEAST_TRIALS - _FIRST_ROUND * (job.run in listed)) for job in not_begun)
     workers = max(min(plan.capacity.workers, int((table.seconds > 0).sum())), 1)
     # Workers on one GPU take turns. What they gain by filling each other's pauses is not counted.
     side_by_side = min(workers, len(plan.capacity.devices)) if plan.is_on_gpu else workers

@@ -29,8 +29,6 @@ from srcaps_lib.workbook.training.starts import Start, check_keeps_its_start
 from srcaps_lib.workbook.workers.capacity import Capacity
 from srcaps_lib.workbook.workers.cluster import cluster_precision
 
-_ALIKE_IN_SIZE = 2
-
 
 @dataclass
 class Plan:
@@ -42,7 +40,6 @@ class Plan:
     metrics: Metrics
     inputs: Inputs = field(default_factory=Inputs)
     rehearsals: dict[str, Rehearsal] = field(default_factory=dict)  # By their recipes' keys, but for the pace.
-    network_sizes: list[int] = field(default_factory=list)
     tests_of_mixed_studies: set[str | None] = field(default_factory=set)
     precision: str = "float32"  # For the arms that leave it open.
     starts_at_random: bool = False
@@ -97,7 +94,7 @@ class Plan:
 
 
 def plan_for(studies: list[Study], later_arms: Sequence[Settings] = ()) -> Plan:
-    """Settles the rate, the precision, the kind of start and the workers. A search may try `later_arms`."""
+    """Settles the precision, the kind of start and the workers. A search may try `later_arms`."""
     settings = studies[0].settings
     device = None if settings.ray_address else find_device(settings.device)
     _check_hardware(settings, device)
@@ -108,7 +105,6 @@ def plan_for(studies: list[Study], later_arms: Sequence[Settings] = ()) -> Plan:
             check_has_its_seeds(arm, study.seeds)
         if len({arm.degradation == NONE for arm in study.arms.values()}) > 1:
             plan.tests_of_mixed_studies.add(study.settings.test_degradation)  # Its clean arms share the others' rate.
-    plan.network_sizes = [_parameters(arm, plan) for arm in arms if not arm.learning_rate and _is_fresh(arm, plan)]
     _settle_precision([*arms, *later_arms], plan)
     _settle_start([*arms, *later_arms], plan)
     for study in studies:
@@ -151,7 +147,7 @@ def check(recipe: Recipe, start: Start | None, plan: Plan) -> Rehearsal:
     return plan.rehearsals[key]
 
 
-def _is_fresh(arm: Settings, plan: Plan) -> bool:
+def is_fresh(arm: Settings, plan: Plan) -> bool:
     """Whether it has layers that must learn from nothing."""
     start = plan.inputs.start(arm)
     return not start or start.description.scale != arm.scale
@@ -164,14 +160,12 @@ def _parameters(arm: Settings, plan: Plan) -> int:
 
 
 def _rate(arm: Settings, plan: Plan) -> float:
-    """Networks of about one size share the rate of the first, or a switch would change the rate as well."""
+    """A fresh network's is a first guess, on which `defaults` improves by trials."""
     if arm.learning_rate:
         return arm.learning_rate
-    if not _is_fresh(arm, plan):
+    if not is_fresh(arm, plan):
         return fine_tuning_rate(arm.degradation != NONE or arm.test_degradation in plan.tests_of_mixed_studies)
-    own = _parameters(arm, plan)
-    alike = [size for size in plan.network_sizes if max(size, own) <= _ALIKE_IN_SIZE * min(size, own)]
-    return rate_for(arm.optimizer, alike[0] if alike else own)
+    return rate_for(arm.optimizer, _parameters(arm, plan))
 
 
 def _settle_precision(arms: list[Settings], plan: Plan) -> None:
@@ -181,7 +175,8 @@ def _settle_precision(arms: list[Settings], plan: Plan) -> None:
         return
     stored = Counter({best_precision(plan.device) if plan.device else cluster_precision(plan.settings): 0})
     for arm in arms:
-        alike = runs_like(plan.outputs, recipe_of(arm, plan), ignoring=("precision", "loss_learning_rate", "start"))
+        unsettled = "precision", "start", "loss_learning_rate", *(() if arm.learning_rate else ("learning_rate",))
+        alike = runs_like(plan.outputs, recipe_of(arm, plan), ignoring=unsettled)
         stored.update(run.config.recipe.budget.precision for run in alike)
     plan.precision = stored.most_common(1)[0][0]
     if any(check(recipe_of(arm, plan), plan.inputs.start(arm), plan).precision_fault for arm in arms):

@@ -21,7 +21,8 @@ from srcaps_lib.workbook.runs.scores import no_scores
 from srcaps_lib.workbook.studies import stats
 from srcaps_lib.workbook.studies.cost_meter import Cost, CostMeter
 from srcaps_lib.workbook.studies.crop_choice import Crop
-from srcaps_lib.workbook.studies.designs import BICUBIC, Condition
+from srcaps_lib.workbook.studies.designs import BICUBIC, LINEAR_FILTER, Condition
+from srcaps_lib.workbook.studies.linear_filter import has_passed
 from srcaps_lib.workbook.studies.shortfalls import Shortfall, gap_to_reference, likely_cause
 from srcaps_lib.workbook.studies.tuning import Tuning
 from srcaps_lib.workbook.training.job import Job
@@ -85,6 +86,8 @@ class Results:
     budget: str = ""
     jobs: dict[str, Job] = field(default_factory=dict)  # Each arm's recipe and data.
     tunings: dict[str, Tuning] = field(default_factory=dict)
+    rate_trials: dict[str, Tuning] = field(default_factory=dict)  # Arms of one network share theirs.
+    arms_at_our_rates: set[str] = field(default_factory=set)
     tuned_settings: set[str] = field(default_factory=set)
     reused: set[Run] = field(default_factory=set)
     crop: Crop | None = None
@@ -254,7 +257,22 @@ class Results:
                 return f"{prefix}failed"
             if name in self.shortfalls:
                 return f"{prefix}did not train"
-        return None
+            if name in self.blown_up:
+                return f"{prefix}blew up"
+        return "control still linear" if self.controls.get(arm) in self.still_linear else None
+
+    @cached_property
+    def blown_up(self) -> dict[str, Run]:
+        """The first such run of each arm."""
+        return {arm: run for arm, runs in self.runs.items() for run in runs[::-1] if run.is_done and run.blow_up}
+
+    @cached_property
+    def still_linear(self) -> list[str]:
+        """The trained arms that have not clearly passed the best linear filter."""
+        linear, bicubic = self._mean(LINEAR_FILTER, None), self._mean(BICUBIC, None)
+        means = {arm: self.image_scores(arm).mean().mean() for arm in self.runs if not self.failed(arm)}
+        is_known = not math.isnan(linear + bicubic)
+        return [arm for arm, mean in means.items() if is_known and not has_passed(mean, linear, bicubic, self.metric)]
 
     @cached_property
     def measures(self) -> list[Measure]:

@@ -1,12 +1,13 @@
 """Running studies: tune each arm, train the runs that are missing, and collect their scores."""
 
-from collections.abc import Callable
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from itertools import count
+from pathlib import Path
 
 import torch
+from torch import nn
 
 from srcaps_lib.errors import WorkbookError
 from srcaps_lib.models import model_options
@@ -18,16 +19,16 @@ from srcaps_lib.workbook.hardware import has_lost_its_gpu
 from srcaps_lib.workbook.networks.building import network_at_start
 from srcaps_lib.workbook.own_code.fingerprints import fresh_copy
 from srcaps_lib.workbook.runs.finding import bicubic_folder, changes_since, runs_like
-from srcaps_lib.workbook.settings import Settings
 from srcaps_lib.workbook.storage import digest, numbered
 from srcaps_lib.workbook.studies.caveats import caveats
 from srcaps_lib.workbook.studies.cost_meter import CostMeter
 from srcaps_lib.workbook.studies.crop_choice import chosen_crop
-from srcaps_lib.workbook.studies.designs import BICUBIC, Study, setting_label
+from srcaps_lib.workbook.studies.defaults import Settled, settle, with_lower_rates
+from srcaps_lib.workbook.studies.designs import BICUBIC, LINEAR_FILTER, Study
 from srcaps_lib.workbook.studies.journal import record
+from srcaps_lib.workbook.studies.linear_filter import LinearFilter, linear_filter_folder
 from srcaps_lib.workbook.studies.planning import Plan
 from srcaps_lib.workbook.studies.results import Replicate, Results
-from srcaps_lib.workbook.studies.tuning import Tuning, next_trials, tunings_of
 from srcaps_lib.workbook.training.job import Job
 from srcaps_lib.workbook.training.running import how_to_resume
 from srcaps_lib.workbook.training.starts import as_it_started
@@ -35,114 +36,87 @@ from srcaps_lib.workbook.training.trainee import code_of
 from srcaps_lib.workbook.workers.completion import Outcome
 from srcaps_lib.workbook.workers.pool import open_workers
 
-Tunings = dict[str, Tuning]
+_MOST_HALVINGS = 2  # Of a rate of ours, at which a run has blown up.
 Finished = dict[str, tuple[Job, Outcome]]  # By label.
-
-
-def _label(study: Study, arm: str, which: str = "") -> str:
-    return ", ".join(filter(None, (str(study.condition), arm, which)))
 
 
 def run_studies(studies: list[Study], plan: Plan) -> list[Results]:
     """One Results for each. Verdicts are about the last."""
-    plans = [(study, tunings_of(study, plan)) for study in studies]
-    rounds = count(1)
-    announce_plan(studies, plan)
+    rounds, announced = count(1), announce_plan(studies, plan)
     with open_workers(plan.settings, plan.capacity) as workers:
 
         def complete(jobs: dict[str, Job]) -> dict[str, Outcome]:
             plan.check_memory(list(jobs.values()))
-            announce_retraining(jobs, plan)
+            announced.update(announce_retraining(jobs, plan, announced))
             return workers.complete(jobs)
 
         def try_out(trials: dict[str, Job]) -> dict[str, Outcome]:
             print(f"Tuning, round {next(rounds)}. Trials: {len(trials)}. Times are for this round alone.", flush=True)
             return complete(trials)
 
-        was_tuned = tune(plans, try_out)
-        jobs: dict[str, Job] = {}
-        for study, tunings in plans:
-            jobs |= jobs_of(study, plan, tunings)
-        if was_tuned:
-            print(f"Tuning is done. Runs that compare the arms: {len(jobs)}.", flush=True)
-        reused = {job.run for job in jobs.values() if job.run.is_done}
-        outcomes = complete(jobs)
+        settled = settle(studies, plan, try_out)
+        if next(rounds) > 1:
+            print("Tuning is done.", *plan_lines([each.study for each in settled], plan), sep="\n", flush=True)
+        for halvings in range(_MOST_HALVINGS + 1):
+            jobs = {label: job for each in settled for label, job in each.jobs(plan).items()}
+            reused = {job.run for job in jobs.values() if job.run.is_done}
+            outcomes = complete(jobs)
+            lowered = [with_lower_rates(each, plan) if halvings < _MOST_HALVINGS else None for each in settled]
+            if not any(lowered):
+                break
+            settled = [lower or each for lower, each in zip(lowered, settled, strict=True)]
     finished = {label: (job, outcomes[label]) for label, job in jobs.items()}
     # After a CUDA error the scores are on disk, and the CPU can still draw the pictures.
     meter = CostMeter(plan.device if plan.device and not has_lost_its_gpu() else torch.device("cpu"))
     conditions = []
-    for study, tunings in plans:
-        results = _results(study, tunings, plan, finished, meter)
-        notes = [*plan.notes, *caveats(results)]
-        conditions.append(replace(results, has_verdicts=study is studies[-1], reused=reused, notes=notes))
-        record(plan.outputs, conditions[-1], len(study.seeds))
+    for each in settled:
+        results = _results(each, plan, finished, meter)
+        notes = [*plan.notes, *each.notes, *caveats(results)]
+        conditions.append(replace(results, has_verdicts=each is settled[-1], reused=reused, notes=notes))
+        record(plan.outputs, conditions[-1], len(each.study.seeds))
     return conditions
 
 
-def announce_plan(studies: list[Study], plan: Plan) -> None:
-    """What was settled for all arms, and which of them could not resume."""
-    jobs = [plan.job(arm, 0) for study in studies for arm in study.arms.values()]
-    unresumable = (how_to_resume(job.rehearsal.unsaved) for job in jobs if job.rehearsal.unsaved)
-    for line in dict.fromkeys([*plan.notes, *unresumable]):
-        print(line, flush=True)
+def plan_lines(studies: list[Study], plan: Plan) -> Iterator[str]:
+    for study in studies:
+        for arm, settings in study.arms.items():
+            recipe, seeds = plan.job(settings, 0).recipe, len(study.seeds)
+            rate = f" at the rate {settings.learning_rate:g}" if settings.learning_rate else ""
+            yield (
+                f"{study.label(arm)}: {recipe.network_label} with the loss {recipe.loss}, "
+                f"{seeds} x {recipe.budget.steps:,} steps{rate}"
+            )
 
 
-def announce_retraining(jobs: dict[str, Job], plan: Plan) -> None:
-    """Of the runs that other code has made already. One of those may have taken days."""
+def announce_plan(studies: list[Study], plan: Plan) -> set[str]:
+    """What each arm is, what was settled for all, and what to know before it begins. Returns what was said."""
+    jobs = {label: job for study in studies for label, job in Settled(study, {}).jobs(plan).items()}
+    unresumable = (how_to_resume(job.rehearsal.unsaved) for job in jobs.values() if job.rehearsal.unsaved)
+    print(*dict.fromkeys([*plan_lines(studies, plan), *plan.notes, *unresumable]), sep="\n", flush=True)
+    return announce_retraining(jobs, plan)
+
+
+def announce_retraining(jobs: dict[str, Job], plan: Plan, announced: Collection[str] = ()) -> set[str]:
+    """Of the runs that other code has made already. One of those may have taken days. Returns their recipes."""
     lines: dict[str, str] = {}
     for label, job in jobs.items():
-        if not job.run.is_started and (earlier := runs_like(plan.outputs, job.recipe, job.seed)):
+        is_news = not job.run.is_started and job.recipe.folder_name not in announced
+        if is_news and (earlier := runs_like(plan.outputs, job.recipe, job.seed)):
             changed = changes_since(earlier[0], job.rehearsal.pieces)
             line = f"{label} is trained again: since {earlier[0].folder.parent.name}, this has changed: {changed}."
             lines.setdefault(job.recipe.folder_name, line)
     if lines:
         print("To keep the runs that other code made, stop now and add -p reuse any.", flush=True)
         print(*lines.values(), sep="\n", flush=True)
+    return set(lines)
 
 
-def tune(
-    plans: list[tuple[Study, Tunings]], complete: Callable[[dict[str, Job]], dict[str, Outcome] | None]
-) -> dict[str, Job]:
-    """Round by round, all conditions together, until done or `complete` gives None. Returns the trials."""
-    jobs: dict[str, Job] = {}
-    while trials := _next_round(plans):
-        batch = {label: tuning.job(place) for label, (tuning, place) in trials.items()}
-        jobs |= batch
-        outcomes = complete(batch)
-        if outcomes is None:
-            break
-        for label, (tuning, place) in trials.items():
-            tuning.record(place, outcomes[label])
-    return jobs
-
-
-def _next_round(plans: list[tuple[Study, Tunings]]) -> dict[str, tuple[Tuning, float]]:
-    trials = {}
-    for study, tunings in plans:
-        for arm, place in next_trials(tunings):
-            tuning = tunings[arm]
-            label = _label(study, arm, "trial of " + setting_label(tuning.name, tuning.value(place)))
-            trials[label] = tuning, place
-    return trials
-
-
-def jobs_of(study: Study, plan: Plan, tunings: Tunings | None = None) -> dict[str, Job]:
-    """By label, and seed by seed, so that a study that is cut short has whole pairs."""
-    tuned = {arm: tuning for arm, tuning in (tunings or {}).items() if tuning.scores}
-    arms = study.arms | {arm: tuning.chosen for arm, tuning in tuned.items()}
-    return {
-        _label(study, arm, f"seed {seed}"): plan.job(settings, seed)
-        for seed in study.seeds
-        for arm, settings in arms.items()
-        if not (arm in tuned and tuned[arm].problem)
-    }
-
-
-def _bicubic(settings: Settings, tests: tuple[ImageSet, ...], plan: Plan, device: torch.device) -> Replicate:
-    folder = bicubic_folder(settings.outputs)
+def _reference(
+    name: str, network: nn.Module, folder: Path, tests: tuple[ImageSet, ...], plan: Plan, device: torch.device
+) -> Replicate:
     with runs.locked(folder):
-        scores = stored_scores(folder, partial(Bicubic, settings.scale), tests, plan.metrics, device)
-    return Replicate(BICUBIC, None, scores, network=Bicubic(settings.scale))
+        scores = stored_scores(folder, lambda: network, tests, plan.metrics, device)
+    return Replicate(name, None, scores, network=network)
 
 
 def _names_of_starts(jobs: dict[str, Job]) -> dict[str, str]:
@@ -176,7 +150,7 @@ def _replicates_of_start(name: str, jobs: list[Job], plan: Plan, device: torch.d
 def _replicates_of(arm: str, study: Study, device: torch.device, finished: Finished) -> list[Replicate]:
     replicates: list[Replicate] = []
     for seed in study.seeds:
-        job, outcome = finished[_label(study, arm, f"seed {seed}")]
+        job, outcome = finished[study.label(arm, f"seed {seed}")]
         if isinstance(outcome, str):
             has_curves = job.run.divergence and job.run.is_started
             replicates.append(Replicate(arm, seed, run=job.run if has_curves else None, failure=outcome))
@@ -204,12 +178,16 @@ def _budget_in_words(job: Job) -> str:
     return f"{budget}, {network}, trained by {budget.optimizer} on {data} in {budget.precision}"
 
 
-def _results(study: Study, tunings: Tunings, plan: Plan, finished: Finished, meter: CostMeter) -> Results:
-    settings = study.settings
-    jobs = {arm: plan.job(tunings[arm].chosen if arm in tunings else own, 0) for arm, own in study.arms.items()}
+def _results(settled: Settled, plan: Plan, finished: Finished, meter: CostMeter) -> Results:
+    study, tunings, settings = settled.study, settled.tunings, settled.study.settings
+    jobs = {arm: plan.job(own, study.seeds[0]) for arm, own in study.arms.items()}
     first = next(iter(jobs.values()))
     tests = first.data.tests
-    replicates = [_bicubic(settings, tests, plan, meter.device)]
+    budget = first.recipe.budget
+    replicates = [_reference(BICUBIC, Bicubic(settings.scale), bicubic_folder(plan.outputs), tests, plan, meter.device)]
+    if not budget.is_smoke_test:
+        linear, folder = LinearFilter(first.data.train, budget.degradation), linear_filter_folder(plan.outputs, budget)
+        replicates.append(_reference(LINEAR_FILTER, linear, folder, tests, plan, meter.device))
     starts = _names_of_starts(jobs)
     for name in dict.fromkeys(starts.values()):
         arm = next(arm for arm in starts if starts[arm] == name)
@@ -238,6 +216,8 @@ def _results(study: Study, tunings: Tunings, plan: Plan, finished: Finished, met
         budget=_budget_in_words(first),
         jobs=jobs,
         tunings=tunings,
+        rate_trials=settled.rate_trials,
+        arms_at_our_rates=set(settled.rate_groups),
         tuned_settings={tuning.name for tuning in tunings.values()},
         crop=chosen_crop(settings.crop, tests),
         meter=meter,

@@ -1,23 +1,32 @@
 """Choosing one setting for each arm, with the same number of trials for all, on validation images."""
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from srcaps_lib.errors import SettingsError
 from srcaps_lib.metrics import METRICS, MetricKey, fits, missing_reason
+from srcaps_lib.upscale.scoring import metric_versions
 from srcaps_lib.workbook.data.cache import refuse
 from srcaps_lib.workbook.data.duplicate_images import shared_pictures
 from srcaps_lib.workbook.runs import TUNING_SEED
+from srcaps_lib.workbook.runs.scores import Metrics
 from srcaps_lib.workbook.settings import Settings
-from srcaps_lib.workbook.settings.settings import optimizer_option
+from srcaps_lib.workbook.settings.settings import FIELDS, optimizer_option
 from srcaps_lib.workbook.studies.designs import Study, choose_setting, setting_label
-from srcaps_lib.workbook.studies.planning import Plan
+from srcaps_lib.workbook.studies.planning import Plan, is_fresh
 from srcaps_lib.workbook.training.job import Job
+from srcaps_lib.workbook.training.rates import for_more_steps
 from srcaps_lib.workbook.workers.completion import Outcome
 
 LEAST_TRIALS, MOST_TRIALS = 4, 10
 _DECAYS = ("beta2", "ema", "momentum")  # What counts in these is how far they are below 1.
+
+
+# Gives the outcomes of some jobs by their labels. In a dry run it gives None, unless they all exist.
+Complete = Callable[[dict[str, Job]], dict[str, Outcome] | None]
 
 
 def check_validation(job: Job, metric: MetricKey) -> None:
@@ -41,8 +50,9 @@ class Tuning:
     settings: Settings
     name: str
     centre: float
-    scores: dict[float, float] = field(default_factory=dict)  # By place. NaN for a trial that diverged.
+    scores: dict[float, float] = field(default_factory=dict)  # By place. NaN for a trial that diverged or blew up.
     failure: str | None = None
+    most_trials: int = MOST_TRIALS
 
     def value(self, place: float) -> float:
         if isinstance(self.centre, int):
@@ -56,10 +66,11 @@ class Tuning:
 
     def job(self, place: float) -> Job:
         job = self.plan.job(self.settings.changed(**{self.name: self.value(place)}, validations=1), TUNING_SEED)
-        primary = self.settings.primary
-        return replace(
-            job, data=replace(job.data, tests=(job.data.validation,)), metrics={primary: job.metrics[primary]}
-        )
+        return replace(job, data=replace(job.data, tests=(job.data.validation,)), metrics=self.metrics)
+
+    @cached_property
+    def metrics(self) -> Metrics:
+        return metric_versions([self.settings.primary])
 
     def _merit(self, place: float) -> float:
         score = self.scores[place]
@@ -109,7 +120,7 @@ class Tuning:
 
     @property
     def is_settled(self) -> bool:
-        if self.failure or len(self.scores) >= MOST_TRIALS:
+        if self.failure or len(self.scores) >= self.most_trials:
             return True
         if not self.scores or self.wider:
             return False
@@ -120,12 +131,13 @@ class Tuning:
         if self.failure:
             return []
         if not self.scores:
-            return self._new(0, -1, 1)
+            return self._new(0, -1, 1)[: self.most_trials]
         return (self.wider or self.finer)[:1]
 
     def record(self, place: float, outcome: Outcome) -> None:
-        self.scores[place] = math.nan if isinstance(outcome, str) else float(outcome.value.mean())
-        if isinstance(outcome, str) and not self.job(place).run.divergence:
+        run = self.job(place).run
+        self.scores[place] = math.nan if isinstance(outcome, str) or run.blow_up else float(outcome.value.mean())
+        if isinstance(outcome, str) and not run.divergence:
             self.failure = f"Its trial with {setting_label(self.name, self.value(place))} failed: {outcome}"
 
     @property
@@ -133,10 +145,6 @@ class Tuning:
         """Why no value can be chosen."""
         diverged = math.isnan(self.scores[self.best])
         return self.failure or (f"It diverged at every {self.name} that was tried." if diverged else None)
-
-    @property
-    def chosen(self) -> Settings:
-        return self.settings.changed(**{self.name: self.value(self.best)})
 
 
 def tunings_of(study: Study, plan: Plan) -> dict[str, Tuning]:
@@ -152,6 +160,8 @@ def tunings_of(study: Study, plan: Plan) -> dict[str, Tuning]:
     for arm, settings in study.arms.items():
         job = plan.job(settings, TUNING_SEED)
         centre = settings.value_of(name) if optimizer_option(name) else job.recipe.value_of(name)
+        if name == "learning_rate" and not settings.learning_rate and is_fresh(settings, plan):
+            centre = for_more_steps(centre, FIELDS["steps"].default, settings.steps)
         if isinstance(centre, int | float) and not isinstance(centre, bool) and centre > 0:
             check_validation(job, settings.primary)
             found[arm] = Tuning(plan, settings, name, centre)
@@ -161,8 +171,23 @@ def tunings_of(study: Study, plan: Plan) -> dict[str, Tuning]:
     return found
 
 
-def next_trials(tunings: dict[str, Tuning]) -> list[tuple[str, float]]:
-    """One condition's next round, as arms and places. While any arm needs another trial, every arm gets one."""
-    if all(tuning.is_settled for tuning in tunings.values()):
-        return []
-    return [(arm, place) for arm, tuning in tunings.items() for place in tuning.next_places()]
+def run_trials(families: list[dict[str, Tuning]], complete: Complete) -> bool:
+    """Round by round, and returns whether all are settled. Tunings are by the labels that progress shows.
+
+    While any tuning of a family needs another trial, every one of it gets one.
+    """
+    while unsettled := [family for family in families if not all(tuning.is_settled for tuning in family.values())]:
+        trials = {
+            f"{label}, trial of {setting_label(tuning.name, tuning.value(place))}": (tuning, place)
+            for family in unsettled
+            for label, tuning in family.items()
+            for place in tuning.next_places()
+        }
+        if not trials:
+            break
+        outcomes = complete({label: tuning.job(place) for label, (tuning, place) in trials.items()})
+        if outcomes is None:
+            return False
+        for label, (tuning, place) in trials.items():
+            tuning.record(place, outcomes[label])
+    return True

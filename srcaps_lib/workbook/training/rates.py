@@ -1,4 +1,4 @@
-"""The learning rates that a run gets unless the user sets them. docs/method.md has the measurements."""
+"""The learning rates that trials begin from, and those that need none. docs/method.md has the measurements."""
 
 from statistics import fmean
 
@@ -13,11 +13,16 @@ _PAPERS_TRAVEL = 1e-4 * 100_000 * (1 + 1 / 2 + 1 / 4 + 1 / 8) / 4  # Its rate, s
 def rate_for(optimizer: str, parameters: int) -> float:
     """These optimisers move each weight by about the rate, so a whole step's length grows as the count's square root.
 
-    Optimisers other than Muon get Adam's, and deserve `tune`.
+    Optimisers other than Muon begin from Adam's.
     """
     usual = _MUON_RATE if optimizer == "Muon" else _ADAM_RATE
     share = (_SMALL_PARAMETERS / max(parameters, _SMALL_PARAMETERS)) ** 0.5
     return float(f"{usual * share:.2g}")
+
+
+def for_more_steps(rate: float, tried_steps: int, steps: int) -> float:
+    """The best rate falls with a run's length, as Bjorck et al. (arXiv 2409.19913) found."""
+    return float(f"{rate * (tried_steps / steps) ** 0.32:.2g}") if steps > tried_steps else rate
 
 
 def fine_tuning_rate(has_degraded_inputs: bool) -> float:

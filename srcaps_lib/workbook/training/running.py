@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
-from statistics import fmean
+from statistics import fmean, median
 from typing import Any
 
 import torch
@@ -40,6 +40,7 @@ from srcaps_lib.workbook.training.provenance import provenance
 from srcaps_lib.workbook.training.trainee import code_of
 
 _HISTORY_ROWS = 50
+_ERROR = "mean absolute error of the output"  # It travels with the loss's terms, but is none of them.
 _CPU_COMPILES_FROM = 1e12  # Multiply-adds of forward passes. Compiling takes as long as a third of those steps.
 _GPU_COMPILES_FROM = 6000  # Steps.
 
@@ -179,7 +180,7 @@ class _Training:
 
     def _after_step(self, step: int, terms: Terms) -> None:
         self.step, steps, parts = step, self.budget.steps, self.job.settings.validations
-        self.unread_terms.append(replicas.mean(terms))
+        self.unread_terms.append(replicas.mean(terms | {_ERROR: self.trainee.error.clone()}))
         if step == 1:
             self.after_first_step = self.trainee.unsaved_state()
         validates = step * parts // steps > (step - 1) * parts // steps  # It completes another of its equal parts.
@@ -218,10 +219,12 @@ class _Training:
     def _losses_row(self) -> dict[str, Any]:
         self._read_terms()
         recent, self.recent_terms = self.recent_terms, []
+        errors = [terms.pop(_ERROR) for terms in recent if _ERROR in terms]
         names = dict.fromkeys(name for terms in recent for name in terms)  # A loss may add a term later.
         means = {f"loss_{name}": fmean(terms.get(name, 0) for terms in recent) for name in names}
         rate = float(self.trainee.optimizer.param_groups[0]["lr"])
         row = {"step": self.step, "learning_rate": rate, "loss": sum(means.values())}
+        row |= {"median_error": median(errors), "worst_error": max(errors)}
         return row | means | self.trainee.loss.learned_values()
 
     def _validate(self) -> dict[str, Any]:
@@ -239,7 +242,7 @@ class _Training:
                 for column, (protocol, metric) in followed.items():
                     scores = score(sr, hr, images.scale, protocol, [metric], self.device)
                     row[column] += scores[metric] / len(images)
-        row["validation_data"] = f"{images.name} ({images.fingerprint[:6]})"
+        row["validation_data"] = images.label
         self.run.log(f"step {self.step}: validation PSNR {row['validation_psnr']:.3f} dB")
         return row
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from srcaps_lib.augmentations import NO_AUGMENTATION, Augmentation
-from srcaps_lib.fit import Batch, fit
+from srcaps_lib.fit import Batch, Terms, fit
 from srcaps_lib.images.resizing import downscale
 from srcaps_lib.losses.building import WeightedSum
 from srcaps_lib.optimizers import SCHEDULES, Average, build_optimizer, find_optimizer
@@ -65,7 +65,12 @@ class Trainee:
             self.optimizer = build_optimizer(budget.optimizer, self.network, *rates, **budget.optimizer_options)
         self.scaler = torch.amp.GradScaler(device.type, enabled=budget.precision == "float16")
         self.average = Average(self.network, budget.ema) if budget.ema else None
+        self.error = torch.zeros((), device=device)  # Of the last output. It shows a blow-up under any loss.
         self.loss_at_start = copy.deepcopy(self.loss.state_dict())
+
+    def _terms(self, sr: Tensor, hr: Tensor, lr: Tensor, progress: float) -> Terms:
+        self.error.copy_((sr.detach() - hr).abs().mean())
+        return self.loss.terms(sr, hr, lr, progress)
 
     def fit(self, batches: Iterable[Batch], steps: int, **keywords: Any) -> None:
         usual = {
@@ -77,7 +82,7 @@ class Trainee:
             "average": self.average,
             "seed": self.seed,
         }
-        fit(self.network, self.loss.terms, self.optimizer, batches, steps, **usual | keywords)
+        fit(self.network, self._terms, self.optimizer, batches, steps, **usual | keywords)
 
     @property
     def result(self) -> Weights:

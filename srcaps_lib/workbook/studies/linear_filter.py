@@ -1,0 +1,68 @@
+"""The best linear filter for a set of training pairs. Many networks learn it first, and then stay there for a while."""
+
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from srcaps_lib.metrics.scoring import Metric
+from srcaps_lib.workbook.data.cache import ImageSet
+from srcaps_lib.workbook.runs.recipe import Budget
+from srcaps_lib.workbook.storage import digest
+
+_REACH = 3  # Input pixels on each side.
+_PATCHES, _PATCH_SIDE = 512, 24
+# Shares of the filter's own lead over bicubic. The second is for choosing a length, which must do on other pictures too.
+CLEAR_SHARE, SAFE_SHARE = 0.1, 0.4
+
+
+class LinearFilter(nn.Module):
+    """One 7x7 kernel for each position in an enlarged pixel, the same for all colours."""
+
+    reach = _REACH
+    kernels: Tensor
+    offsets: Tensor
+
+    def __init__(self, images: ImageSet, degradation: str) -> None:
+        super().__init__()
+        self.scale = images.scale
+        solution = _least_squares(images, degradation).float()
+        self.register_buffer("kernels", solution[:-1].T.reshape(-1, 1, 2 * _REACH + 1, 2 * _REACH + 1))
+        self.register_buffer("offsets", solution[-1])
+
+    def forward(self, image: Tensor) -> Tensor:
+        enlarged = functional.pixel_shuffle(functional.conv2d(_planes(image), self.kernels, self.offsets), self.scale)
+        return enlarged.view(len(image), -1, *enlarged.shape[2:])
+
+
+def _planes(image: Tensor) -> Tensor:
+    return functional.pad(image.flatten(0, 1)[:, None], [_REACH] * 4, mode="replicate")
+
+
+def _least_squares(images: ImageSet, degradation: str) -> Tensor:
+    """(taps and an offset, positions), on the same kind of patches that the networks get."""
+    scale = images.scale
+    side = min(_PATCH_SIDE, *(images.shorter_side(entry) // scale for entry in images.entries))
+    lr, hr = images.patches(side * scale, _PATCHES, 0, degradation).batch(0)
+    border = min(_REACH, (side - 1) // 2)  # There a patch's own edge would show.
+    inside = slice(border, side - border)
+    windows = _planes(lr).unfold(2, 2 * _REACH + 1, 1).unfold(3, 2 * _REACH + 1, 1)[:, 0, inside, inside]
+    wanted = functional.pixel_unshuffle(hr.flatten(0, 1)[:, None], scale).movedim(1, -1)[:, inside, inside]
+    products = torch.zeros(())
+    for some_windows, some_wanted in zip(windows.split(128), wanted.split(128), strict=True):
+        given = functional.pad(some_windows.flatten(3).flatten(0, 2), (0, 1), value=1).double()
+        products = products + given.T @ torch.cat([given, some_wanted.flatten(0, 2).double()], dim=1)
+    count = len(products)
+    return torch.linalg.lstsq(products[:, :count], products[:, count:], driver="gelsd").solution
+
+
+def linear_filter_folder(outputs: Path, budget: Budget) -> Path:
+    """Holds its scores, in the same form as a run's."""
+    return outputs / "linear" / digest([budget.train_fingerprint, budget.scale, budget.degradation])
+
+
+def has_passed(score: float, linear: float, bicubic: float, metric: Metric, share: float = CLEAR_SHARE) -> bool:
+    """Whether a score is clearly better than the linear filter's."""
+    sign = 1 if metric.higher_is_better else -1
+    return sign * (score - linear) > max(share * abs(linear - bicubic), metric.margin or 0)
