@@ -178,24 +178,30 @@ def _orthogonalised(matrices: Tensor, options: dict[str, Any]) -> Tensor:
 OPTIMIZERS: dict[str, type[optim.Optimizer]] = {"Muon": Muon}
 
 
-def constant(step: int, steps: int) -> float:
-    return 1.0
+def constant(step: int, steps: int, warm_up: int | None = None) -> float:
+    """The others begin with this too. The rate rises linearly for `warm_up` steps."""
+    return min((step + 1) / warm_up, 1.0) if warm_up else 1.0
 
 
-def one_cycle(step: int, steps: int) -> float:
-    done = (step + 0.5) / steps
-    return min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP))
+def one_cycle(step: int, steps: int, warm_up: int | None = None) -> float:
+    done, peak = (step + 0.5) / steps, warm_up / steps if warm_up else _WARM_UP
+    return done / peak if done < peak else (1 - done) / (1 - peak)
 
 
-def cosine(step: int, steps: int) -> float:
-    return (1 + math.cos(math.pi * step / steps)) / 2
+def cosine(
+    step: int, steps: int, warm_up: int | None = None, least_rate: float | None = None, learning_rate: float = 1.0
+) -> float:
+    least = (least_rate or 0) / learning_rate
+    return constant(step, steps, warm_up) * (least + (1 - least) * (1 + math.cos(math.pi * step / steps)) / 2)
 
 
-def halving(step: int, steps: int) -> float:
-    return 0.5 ** (4 * step // steps)
+def halving(step: int, steps: int, warm_up: int | None = None, milestones: tuple[int, ...] = ()) -> float:
+    """At each of `milestones`, or else after each quarter."""
+    halvings = sum(step >= milestone for milestone in milestones) if milestones else 4 * step // steps
+    return constant(step, steps, warm_up) * 0.5**halvings
 
 
-# An entry gives the share of the full rate for a step, counted from 0.
+# An entry gives the share of the full rate for a step, counted from 0. It gets `learning_rate` if it names that.
 SCHEDULES: dict[str, Callable[..., float]] = {
     "one_cycle": one_cycle,
     "cosine": cosine,

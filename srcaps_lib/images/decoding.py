@@ -25,7 +25,7 @@ _ORIENTATIONS = {2: (0, 0, 1), 3: (0, 1, 1), 4: (0, 1, 0), 5: (1, 0, 0), 6: (1, 
 _COLOUR_CHUNKS = (b"gAMA", b"cHRM", b"sRGB", b"cICP", b"mDCV", b"cLLI")
 _UNKNOWN_RANGE = "has signed, 32-bit or floating-point pixels, whose range is unknown. Save 8 or 16 bits."
 _TOO_LARGE = f"is larger than the limit of {MAX_PIXELS // 10**6} megapixels."
-_MORE_PAGES = "Only its first page or frame was read."
+MORE_PAGES = "Only its first page or frame was read."
 _HDR_CURVES = (16, 18)  # The colour codes of PQ and HLG.
 _HDR_AT_EIGHT_BITS = "It is an HDR picture that was read at 8 bits, so smooth parts may show bands."
 _FAINT = 32  # A pixel this many times more transparent than a neighbour hardly shows, so its colour may be anything.
@@ -138,7 +138,7 @@ def _read_with_pillow(path: Path) -> Photo:
             if codes[1] in _HDR_CURVES:
                 notes.append(_HDR_AT_EIGHT_BITS)
         if file.format != "MPO" and getattr(file, "is_animated", False):
-            notes.append(_MORE_PAGES)
+            notes.append(MORE_PAGES)
         photo = Photo(np.atleast_3d(pixels), profile, kept, tuple(map(float, file.info.get("dpi", ()))), tuple(notes))
         # Pillow turns a TIFF upright as it loads, and then drops the tag.
         return _upright(photo, file.getexif().get(ExifTags.Base.Orientation))
@@ -179,8 +179,8 @@ def _read_tiff(path: Path) -> Photo:
         has_dpi = "XResolution" in page.tags and page.resolutionunit != tifffile.RESUNIT.NONE
         dpi = page.get_resolution(tifffile.RESUNIT.INCH) if has_dpi else ()
         notes = []
-        if len(tiff.pages) > 1:
-            notes.append(_MORE_PAGES)
+        if any(not other.aspage().is_reduced for other in tiff.pages[1:]):  # A thumbnail is no page.
+            notes.append(MORE_PAGES)
         if unnamed:
             notes.append("A band besides its colours was left out.")
         return replace(photo, dpi=dpi[::-1] if orientation in (5, 6, 7, 8) else dpi, notes=tuple(notes))

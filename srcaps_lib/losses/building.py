@@ -19,6 +19,7 @@ LOSSES: dict[str, Callable[..., Any] | str] = {
     "l2": fixed.l2,
     "charbonnier": fixed.charbonnier,
     "fft": fixed.fft,
+    "fft_unnormalised": fixed.fft_unnormalised,
     "lpips": fixed.PerceptualLoss,
     "adaptive": AdaptiveLoss,
     "ssim": fixed.ssim,

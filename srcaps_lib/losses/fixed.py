@@ -30,6 +30,11 @@ def fft(sr: Tensor, hr: Tensor) -> Tensor:
     return torch.view_as_real(torch.fft.rfft2(sr - hr, norm="ortho")).abs().mean()
 
 
+def fft_unnormalised(sr: Tensor, hr: Tensor) -> Tensor:
+    """As BasicSR's users have it. It is `fft` times the patch's side."""
+    return torch.view_as_real(torch.fft.rfft2(sr - hr)).abs().mean()
+
+
 class PerceptualLoss(nn.Module):
     """LPIPS, whose network stays frozen."""
 

@@ -40,6 +40,7 @@ class Metric:
 _rising = partial(Metric, higher_is_better=True)
 _decibels = partial(_rising, unit="dB", margin=0.05)
 _on_edges = partial(_decibels, protocols=("y",))
+_on_vgg = partial(Metric, higher_is_better=False, protocols=("rgb",), least_side=16, by_default=False, uses_device=True)
 
 
 def _by_piq(function: str, sr: Tensor, hr: Tensor) -> Tensor:
@@ -64,15 +65,8 @@ METRICS: dict[str, Metric] = {
     "psnr_vertical": _on_edges(classic.psnr_vertical, label="PSNR on vertical edges"),
     "psnr_diagonal": _on_edges(classic.psnr_diagonal, label="PSNR on diagonal edges"),
     "diagonal_gap": _on_edges(classic.diagonal_gap, label="Diagonal less upright PSNR"),
-    "lpips": Metric(
-        perceptual.lpips,
-        label="LPIPS-VGG",
-        higher_is_better=False,
-        protocols=("rgb",),
-        least_side=16,
-        by_default=False,
-        uses_device=True,
-    ),
+    "lpips": _on_vgg(perceptual.lpips, label="LPIPS-VGG"),
+    "dists": _on_vgg(perceptual.dists, label="DISTS"),
     "fsim": _from_piq("fsim", "FSIMc", higher_is_better=True, least_side=8),
     "gmsd": _from_piq("gmsd", "GMSD", higher_is_better=False, least_side=4),
     "haarpsi": _from_piq("haarpsi", "HaarPSI", higher_is_better=True, least_side=16),

@@ -1,4 +1,4 @@
-"""The paper's six changes to the network, and two of ours. Each edits a built network in place.
+"""The paper's six changes to the network, and three of ours. Each edits a built network in place.
 
 Whatever a variant adds starts at zero or as a copy, so that the arm begins where its control does.
 """
@@ -7,12 +7,13 @@ import copy
 from collections.abc import Callable
 from typing import TypeVar
 
+import torch
 from torch import Tensor, nn
 
 from srcaps_lib.errors import SettingsError
 from srcaps_lib.images.filters import luminance, region_masks, sobel_edges
 from srcaps_lib.models.capsules import CapsuleBlock, CapsuleConv, ConvBlock
-from srcaps_lib.models.layers import Conv
+from srcaps_lib.models.layers import DIV2K_MEAN, Conv
 from srcaps_lib.models.network import SUPERVISION_WEIGHTS, Network
 from srcaps_lib.models.upnet import UPNet
 
@@ -85,6 +86,17 @@ def multi_scale(network: Network) -> None:
     network.extra_tails.extend(copy.deepcopy(network.tail) for _ in SUPERVISION_WEIGHTS[:-1])
 
 
+def pixel_range(network: nn.Module, brightest: float = 255.0, subtracts_mean: bool = False) -> None:
+    """For a network that was written for pixels up to 255, or for pixels less DIV2K's mean."""
+    mean = DIV2K_MEAN if subtracts_mean else (0.0, 0.0, 0.0)
+
+    def shifted(image: Tensor, sign: int) -> Tensor:
+        return torch.stack([plane + sign * level for plane, level in zip(image.unbind(1), mean, strict=True)], dim=1)
+
+    network.register_forward_pre_hook(lambda _, inputs: (brightest * shifted(inputs[0], -1), *inputs[1:]))
+    network.register_forward_hook(lambda _, inputs, output: shifted(output / brightest, 1))
+
+
 # Combined variants apply in this order, so that the later ones reach what the earlier ones add.
 VARIANTS: dict[str, Callable[..., object]] = {
     "no_capsules": no_capsules,
@@ -95,4 +107,5 @@ VARIANTS: dict[str, Callable[..., object]] = {
     "interpolation_skip": interpolation_skip,
     "partial_conv": partial_conv,
     "multi_scale": multi_scale,
+    "pixel_range": pixel_range,
 }

@@ -1,6 +1,7 @@
 """The one way in for trained networks: shipped models, runs and weights files."""
 
 import os
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -38,6 +39,8 @@ def load_model(source: Source | None = None, model: str | None = None, **options
     path = paths.method_path(source)
     if run := find_run(source):
         network = run.load_model()
+    elif (kept := re.fullmatch(r"step-(\d+)\.safetensors", path.name)) and Run(path.parent) in Run.at(path.parent):
+        network = Run(path.parent).load_kept(int(kept[1]))
     elif path.is_file():
         network = load_weights_file(path, model, options)
     else:

@@ -1,6 +1,5 @@
 """Published weights. What a file does not record is found by a trial on a built-in picture."""
 
-import copy
 import math
 import re
 from itertools import product
@@ -13,7 +12,7 @@ from srcaps_lib.errors import StorageError
 from srcaps_lib.models import build_model
 from srcaps_lib.models.layers import DIV2K_MEAN
 from srcaps_lib.models.rcan import ChannelAttention
-from srcaps_lib.upscale.probe_picture import probe_in_words, probe_psnr, probe_verdict, restores
+from srcaps_lib.upscale.probe_picture import probe_in_words, probe_psnr, restores, try_pixel_ranges
 from srcaps_lib.workbook.networks import community
 from srcaps_lib.workbook.networks.building import Weights
 from srcaps_lib.workbook.networks.description import Architecture, note_down
@@ -24,35 +23,16 @@ Shift = tuple[Tensor, Tensor]  # A matrix (3, 3) and an offset (3,), applied to 
 
 # The official code's and BasicSR's parts, in the order of the layers.
 _SECTIONS = ("head", "conv_first", "body", "conv_after_body", "tail", "upsample", "conv_last")
-_CLEARLY_BETTER = 6.0  # dB. A network that was trained for looks may stay under bicubic when it is read rightly.
 
 
 def as_community_network(weights: Weights) -> nn.Module | None:
-    """As spandrel reads it, unless that restores nothing and another range or mean of the pixels does."""
     network = community.recognised(weights)
     if network is None:
         return None
-    scale, notes = network.scale, [f"Read by spandrel as {', '.join([network.name, *network.tags])}."]
     with explained(f"This {network.name} cannot enlarge a picture"):
-        psnr = probe_psnr(copy.deepcopy(network), scale)  # A copy, since SPAN rewrites some weights as it runs.
-    if network.scales_its_pixels and not restores(psnr, scale):
-        scores = {reading: _psnr_with_pixels(network, *reading) for reading in product((255, 1), (True, False))}
-        white, is_shifted = best = max(scores, key=scores.__getitem__)
-        if restores(scores[best], scale) or scores[best] > psnr + _CLEARLY_BETTER:
-            network.read_pixels_as(white, is_shifted)
-            psnr = scores[best]
-            notes.append(
-                f"Its pixels go up to {white}, with {'a' if is_shifted else 'no'} mean shift. The file does not record "
-                "these, and they did best."
-            )
-    note_down(network, notes=(" ".join([*notes, probe_verdict(psnr, scale)]),))
+        _, note = try_pixel_ranges(network, network.scale, type(network).read_pixels_as, network.scales_its_pixels)
+    note_down(network, notes=(f"Read by spandrel as {', '.join([network.name, *network.tags])}. {note}",))
     return network
-
-
-def _psnr_with_pixels(network: community.CommunityNetwork, white: int, is_shifted: bool) -> float:
-    trial = copy.deepcopy(network)
-    trial.read_pixels_as(white, is_shifted)
-    return probe_psnr(trial, trial.scale)
 
 
 def as_edsr_or_rcan(weights: Weights) -> nn.Module | None:
@@ -88,7 +68,8 @@ def _recognised(stored: Weights) -> tuple[str, int, dict[str, Any], Weights, lis
             options = {"blocks": gates // layers, "layers": layers, "reduction": features // len(tensors[6])}
         else:
             name, options = "edsr", {"blocks": count(r"body\.\d+\.(body\.0|conv1)\.weight")}
-        model = build_model(name, scale, features=features, **options)
+        with community.no_larger_than(stored):
+            model = build_model(name, scale, features=features, **options)
         weights = dict(zip(model.state_dict(), tensors, strict=True))
         model.load_state_dict(weights)
     except (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError):

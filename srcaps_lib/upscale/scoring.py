@@ -24,7 +24,7 @@ Method = Callable[[ImageSet, Entry], Tensor]
 _ROW = ["image", "protocol", "metric"]
 
 
-def network_method(model: nn.Module) -> Method:
+def network_method(model: nn.Module, ensemble: bool = False) -> Method:
     """The model must not change while this is in use."""
     faster = faster_once()
 
@@ -32,7 +32,7 @@ def network_method(model: nn.Module) -> Method:
         lr, _ = images.pair(entry)
         failure = f"The network cannot enlarge {entry.name}, whose input is {lr.shape[2]}x{lr.shape[1]}"
         with explained(failure), seeded():
-            return upscale(model, lr, may_approximate=False, faster=faster)
+            return upscale(model, lr, ensemble=ensemble, may_approximate=False, faster=faster)
 
     return enlarge
 

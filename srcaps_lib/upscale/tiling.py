@@ -13,7 +13,7 @@ from srcaps_lib.models.layers import Bicubic
 from srcaps_lib.models.network import Network
 from srcaps_lib.workbook.crops import Window, widened
 from srcaps_lib.workbook.networks.description import describe
-from srcaps_lib.workbook.networks.probing import PROBE_SIDE, device_of, harsh_picture, is_same_output
+from srcaps_lib.workbook.networks.probing import PROBE_SIDE, check_output, device_of, harsh_picture, is_same_output
 from srcaps_lib.workbook.networks.starting_weights import seeded
 
 APPROXIMATE_MARGIN = 32  # For networks that see the whole image.
@@ -39,6 +39,7 @@ def _tile_output(
         output = model(crop, [guide[0][outer][None].to(device) for guide in guides])
     else:
         output = model(crop)
+    check_output(output, crop, describe(model).scale, describe(model).name or type(model).__name__)
     if factor != describe(model).scale:
         output = resize(output.float(), crop.shape[2] * factor, crop.shape[3] * factor)
     return output[0, :, _enlarged(rows, factor), _enlarged(columns, factor)].float().cpu()

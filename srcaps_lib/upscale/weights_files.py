@@ -1,100 +1,105 @@
-"""Weights that are not a run's. No code in such a file runs, so names and shapes must tell its architecture."""
+"""Weights that are not a run's. A checkpoint is a bag of named tensors, with a network somewhere in it."""
 
-import zipfile
+import re
 from collections import defaultdict
-from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from srcaps_lib.errors import StorageError
-from srcaps_lib.upscale import old_weights
 from srcaps_lib.upscale.published import as_community_network, as_edsr_or_rcan
-from srcaps_lib.upscale.registered import as_registered_model, near_miss
+from srcaps_lib.upscale.registered import OwnClasses
+from srcaps_lib.upscale.torch_files import read_tensors
+from srcaps_lib.workbook.data.names import some
 from srcaps_lib.workbook.networks import community
 from srcaps_lib.workbook.networks.building import Weights
+from srcaps_lib.workbook.networks.description import describe, note_down
 from srcaps_lib.workbook.networks.starting_weights import seeded
 
-# Under which a checkpoint keeps its network, in the order of preference.
-_WRAPPERS = ("params_ema", "params-ema", "params", "state_dict", "model_state_dict", "model", "net")
 _COMPILED = "_orig_mod."  # torch.compile puts this wherever a part was compiled.
+_COUNTERS = ("total_ops", "total_params")  # The profiler thop leaves these in every module.
+_AVERAGE = re.compile(r"(ema|swa)(?![a-z])|averag|avg|shadow", re.IGNORECASE)
+_LEAST_SHARE = 0.002  # Of a file's values. A critic and two optimisers may be far larger than the network.
 
 
 def load_weights_file(path: Path, model: str | None, options: dict[str, Any]) -> nn.Module:
-    namings = list(_without_prefixes(_unwrapped(read_weights_file(path))))
     try:
+        tensors, left_out = read_weights_file(path)
         with seeded(), torch.no_grad():
-            return _recognised(namings, model, options).eval()
+            network = _network_among(tensors, model, options)
+        if network is None:
+            raise StorageError(_why_unknown(tensors, left_out, options))
     except StorageError as error:
-        advice = next(filter(None, (near_miss(weights, options) for weights in namings)), error)
-        raise StorageError(f"{path} cannot be used. {advice}") from error
+        raise StorageError(f"{path} cannot be used. {error}") from error
+    note_down(network, notes=tuple(f"{path.name}: {note}" for note in describe(network).notes))
+    return network.eval()
 
 
-def _recognised(namings: list[Weights], model: str | None, options: dict[str, Any]) -> nn.Module:
-    # The user's class comes first, since it may give a known network's layers another `forward`.
-    for opened_as in (partial(as_registered_model, model=model, given=options), as_edsr_or_rcan, as_community_network):
-        for weights in namings:
-            network = opened_as(weights)
-            if network is not None:
-                return network
-    raise community.unknown_architecture()
-
-
-def _unwrapped(stored: Any) -> Weights:
-    if not isinstance(stored, dict):
-        return {}
-    for wrapper in stored if len(stored) == 1 else _WRAPPERS:
-        if isinstance(stored.get(wrapper), dict):
-            return _unwrapped(stored[wrapper])
-    return {str(key).replace(_COMPILED, ""): value for key, value in stored.items() if isinstance(value, Tensor)}
-
-
-def _without_prefixes(weights: Weights) -> Iterator[Weights]:
-    """The weights as they are named, and then with each wrapper's name taken off, as from "model.module.head.bias".
-
-    A wrapper's other values go with it, such as AveragedModel's count, or a loss that Lightning keeps beside "model".
-    """
-    yield weights
-    parts: dict[str, Weights] = defaultdict(dict)
-    for key, value in weights.items():
-        wrapper, _, name = key.partition(".")
-        if name:
-            parts[wrapper][name] = value
-    for wrapper, inner in parts.items():
-        if len(parts) == 1 or wrapper in _WRAPPERS:
-            yield from _without_prefixes(inner)
-
-
-def read_weights_file(path: Path) -> Any:
-    """What safetensors or any release of torch.save has stored. The content decides, whatever the name's ending."""
+def read_weights_file(path: Path) -> tuple[Weights, list[str]]:
+    """Its tensors, and the classes that it asked for in vain. The content decides, whatever the name's ending."""
     try:
         with path.open("rb") as file:
-            start = file.read(len(old_weights.SIGNATURE))
+            is_safetensors = file.read(9)[8:] == b"{"
             file.seek(0)
-            if start == old_weights.SIGNATURE:
-                return old_weights.load(file)
-            if start[8:9] == b"{":
-                return safetensors.torch.load(file.read())
-            _check_holds_no_code(path)
-            return torch.load(file, "cpu", weights_only=True)
-    except old_weights.NotPlainError as error:
-        raise StorageError(
-            f"{path} holds more than plain weights ({error}), and opening that could run any code. If you trust the "
-            "file, load it where its own code is installed, with torch.load(file, weights_only=False), or with "
-            "torch.jit.load for TorchScript. Then save the network's state_dict() alone, with torch.save."
-        ) from error
+            tensors, left_out = (safetensors.torch.load(file.read()), []) if is_safetensors else read_tensors(file)
+    except StorageError:
+        raise
     except Exception as error:  # A damaged pickle can raise anything.
-        raise StorageError(f"{path} is damaged, or is not a file of PyTorch or safetensors weights.") from error
+        raise StorageError("It is damaged, or is not a file of PyTorch or safetensors weights.") from error
+    kept = {name.replace(_COMPILED, ""): value for name, value in tensors.items() if not name.endswith(_COUNTERS)}
+    return kept, left_out
 
 
-def _check_holds_no_code(path: Path) -> None:
-    """torch.load would refuse these too, but without saying what it found."""
-    with zipfile.ZipFile(path) as archive:
-        if any(name.endswith("/constants.pkl") for name in archive.namelist()):
-            raise old_weights.NotPlainError("TorchScript")
-    if names := torch.serialization.get_unsafe_globals_in_checkpoint(path):
-        raise old_weights.NotPlainError(", ".join(sorted(names)[:3]))
+def _parts(weights: Weights) -> dict[str, Weights]:
+    """The whole, and what lies under each beginning of its names, such as "state_dict.generator.". Shortest first."""
+    parts: dict[str, Weights] = defaultdict(dict)
+    for name, value in weights.items():
+        for end in (0, *(dot.end() for dot in re.finditer(r"\.", name))):
+            parts[name[:end]][name[end:]] = value
+    least = _LEAST_SHARE * _count(weights)
+    return {start: parts[start] for start in sorted(parts, key=len) if _count(parts[start]) > least}
+
+
+def _count(weights: Weights) -> int:
+    return sum(value.numel() for value in weights.values())
+
+
+def _network_among(tensors: Weights, model: str | None, options: dict[str, Any]) -> nn.Module | None:
+    """The outermost part that is a network. Of several, it is the one whose name says that it is an average."""
+    parts, found = _parts(tensors), dict[str, nn.Module]()
+    # The user's class comes first, since it may give a known network's layers another `forward`.
+    for opened_as in (OwnClasses(model, options).open, as_edsr_or_rcan, as_community_network):
+        for start, weights in parts.items():
+            if not start.startswith(tuple(found)) and (network := opened_as(weights)) is not None:
+                found[start] = network
+        if found:
+            break
+    else:
+        return None
+
+    marks = {start: len(_AVERAGE.findall(start)) for start in found}
+    chosen, *rivals = [start for start in found if marks[start] == max(marks.values())]
+    if others := [start for start in rivals if not _are_equal(parts[start], parts[chosen])]:
+        names = " and ".join(start.rstrip(".") for start in (chosen, *others))
+        raise StorageError(f"It holds several networks: {names}. Save the state_dict() of the one that you mean.")
+    if _count(parts[chosen]) < _count(tensors) and chosen:
+        note = f"The network is its part {chosen.rstrip('.')}, and the rest is not used."
+        note_down(found[chosen], notes=(" ".join([*describe(found[chosen]).notes, note]),))
+    return found[chosen]
+
+
+def _are_equal(first: Weights, second: Weights) -> bool:
+    return first.keys() == second.keys() and all(value.equal(second[name]) for name, value in first.items())
+
+
+def _why_unknown(tensors: Weights, left_out: list[str], options: dict[str, Any]) -> str:
+    if left_out and not tensors:
+        return (
+            f"It holds objects ({some(list(dict.fromkeys(left_out)), 3)}) in place of plain weights, and opening those "
+            "could run any code. If you trust the file, load it where its own code is installed, with "
+            "torch.load(file, weights_only=False). Then save the network's state_dict() alone, with torch.save."
+        )
+    return OwnClasses(None, options).near_miss(_parts(tensors).values()) or str(community.unknown_architecture())

@@ -99,6 +99,7 @@ def costs(results: Results) -> Section:
 
 
 def quality_against_cost(results: Results) -> Section | None:
-    charts = [chart for cost in results.costs if (chart := figures.score_against_cost(results, cost, {}))]
+    costs = results.costs.select_dtypes("number")
+    charts = [chart for cost in costs if (chart := figures.score_against_cost(results, cost, {}))]
     caption = blocks.caption(f"Each point is one arm, with its 95% interval over seeds. {results.meter}")
     return section("Quality against cost", plots(charts), caption) if charts else None

@@ -28,7 +28,7 @@ from srcaps_lib.workbook.data.pairs import Decoded, decode, range_problems, rema
 from srcaps_lib.workbook.data.sources import list_source
 from srcaps_lib.workbook.own_code.fingerprints import fingerprint
 
-_CACHE_VERSION = 3
+_CACHE_VERSION = 4
 _DECODING_THREADS = 4
 _QUICK_TO_VERIFY = 200_000_000  # Bytes.
 

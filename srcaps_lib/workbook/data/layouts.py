@@ -21,6 +21,7 @@ LAYOUTS = (
 )
 _SELFEXSR = re.compile(r"(.+)_SRF_(\d)_(HR|LR)", re.IGNORECASE)
 _LR_MARK = re.compile(r"^l[rq][\W_]|[\W_]l[rq](_?bic(ubic)?)?(_?x?[2-8]x?)?$")
+_ARRAY_SUFFIXES = {".npy", ".npz", ".mat", ".h5", ".hdf5", ".mdb", ".pt"}
 _HR_FOLDERS = ("hr", "gtmod12", "gt", "div2k_train_hr", "div2k_valid_hr")
 
 
@@ -92,6 +93,11 @@ def list_layout(name: str, folder: Path, scale: int) -> Listing:
 def _no_images(folder: Path) -> str:
     if not folder.is_dir():
         return f"{folder} is not a folder. {LAYOUTS}"
+    if arrays := sorted({path.suffix.lower() for path in folder.iterdir()} & _ARRAY_SUFFIXES):
+        return (
+            f"{folder} holds {' and '.join(arrays)} files, which do not say what their range or their order of "
+            "colours is. Save each picture as a PNG file, as srcaps_lib.images.write_image does."
+        )
     inside = sorted(f"{path.name}/" for path in _subfolders(folder).values())
     if inside:
         return f"{folder} holds no images outside {some(inside)}. {LAYOUTS}"

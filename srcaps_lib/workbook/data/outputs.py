@@ -6,7 +6,7 @@ from pathlib import Path
 
 from torch import Tensor
 
-from srcaps_lib.images import Photo, crop_to_multiple, read_photo, to_pixels, to_tensor
+from srcaps_lib.images import Photo, crop_to_multiple, to_pixels, to_tensor
 from srcaps_lib.images.tensors import PAGE_GREY
 from srcaps_lib.patches import Pixels
 from srcaps_lib.workbook.data.cache import Entry, ImageSet, refuse
@@ -15,6 +15,7 @@ from srcaps_lib.workbook.data.layouts import image_files
 from srcaps_lib.workbook.data.levels import FULL_RANGE
 from srcaps_lib.workbook.data.names import clean_text, files_by_key, picture_key, some
 from srcaps_lib.workbook.data.pair_alignment import has_swapped_colours
+from srcaps_lib.workbook.data.pairs import read_one_picture
 
 
 def output_reader(folder: Path, images: ImageSet) -> Callable[[Entry], Tensor]:
@@ -35,7 +36,7 @@ def output_reader(folder: Path, images: ImageSet) -> Callable[[Entry], Tensor]:
 
     def read(entry: Entry) -> Tensor:
         (path,) = found[keys[entry.name]]
-        photo = read_photo(path)
+        photo = read_one_picture(path)
         size, whole = f"{photo.pixels.shape[1]}x{photo.pixels.shape[0]}", f"{entry.file_width}x{entry.file_height}"
         sizes = dict.fromkeys([whole, f"{entry.lr_width * images.scale}x{entry.lr_height * images.scale}"])
         if size not in sizes:

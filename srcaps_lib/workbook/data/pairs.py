@@ -8,6 +8,7 @@ import numpy as np
 
 from srcaps_lib.errors import DataError
 from srcaps_lib.images import bicubic, downscale, read_photo, to_pixels, to_tensor
+from srcaps_lib.images.decoding import MORE_PAGES, Photo
 from srcaps_lib.patches import Pixels
 from srcaps_lib.workbook.data import pair_alignment
 from srcaps_lib.workbook.data.duplicate_images import Signature, signature
@@ -41,8 +42,15 @@ class Decoded:
     findings: Findings
 
 
+def read_one_picture(path: Path) -> Photo:
+    photo = read_photo(path)
+    if MORE_PAGES in photo.notes:
+        raise DataError(f"{path} is a stack of several pages or frames. Save each as a file of its own.")
+    return photo
+
+
 def decode(pair: Pair, scale: int, white_level: int | None) -> Decoded:
-    photo, found = read_photo(pair.hr), Findings(pair)
+    photo, found = read_one_picture(pair.hr), Findings(pair)
     if extremes := visible_extremes(photo):
         found.extremes[pair.hr] = extremes
     levels = levels_for(extremes, white_level)
@@ -72,7 +80,7 @@ def decode(pair: Pair, scale: int, white_level: int | None) -> Decoded:
 
 def _read_partner(path: Path, levels: Levels, white_level: int | None, found: Findings) -> Pixels:
     """Black and white are those of the HR file."""
-    photo = read_photo(path)
+    photo = read_one_picture(path)
     if extremes := visible_extremes(photo):
         found.extremes[path] = extremes
     if found.is_transparent and not photo.has_alpha:

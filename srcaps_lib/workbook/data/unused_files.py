@@ -10,10 +10,11 @@ from PIL import Image
 
 from srcaps_lib.images import IMAGE_SUFFIXES
 from srcaps_lib.workbook.data.layouts import BICUBIC, HOW_TO_NAME, PAIR_SIGN, Listing, image_files, places_beside
-from srcaps_lib.workbook.data.names import files_by_key, is_for_another_scale, picture_key, some
+from srcaps_lib.workbook.data.names import is_for_another_scale, some
 
 _HR_WORD = re.compile(r"(?<![a-z])(hr|hq|gt|gtmod\d+)(?![a-z])")
 _HIDDEN = (".", "@eaDir")  # Synology keeps thumbnails in the second.
+_SAMPLE = 20  # Files of each folder whose sizes are read.
 _PAPERWORK = (".txt", ".md", ".db", ".ini")
 
 
@@ -44,7 +45,7 @@ def report_unused_files(listing: Listing, folder: Path, scale: int, is_explicit:
         )
     elif listing.pairs[0].lr is None and (small := _folder_of_lr_copies(listing, scale)):
         listing.problems.append(
-            f"{small} holds the pictures of {hr_folder} at 1/{scale} of their size. To use them, name the set "
+            f"{small} holds pictures of 1/{scale} the size of those in {hr_folder}. To use them, name the set "
             f"as {hr_folder}{PAIR_SIGN}{small}. To do without, name it as {hr_folder}{PAIR_SIGN}{BICUBIC}."
         )
 
@@ -72,14 +73,17 @@ def _neighbours(hr_folder: Path, role: str = "") -> list[Path]:
 
 
 def _folder_of_lr_copies(listing: Listing, scale: int) -> Path | None:
-    """A neighbour, or a folder up to two below one, with a picture of the set under its name and at the LR size."""
-    hr_files = {picture_key(pair.hr): pair.hr for pair in listing.pairs}
-    for neighbour in _neighbours(listing.pairs[0].hr.parent):
-        for folder in (neighbour, *sorted(neighbour.glob("*/")), *sorted(neighbour.glob(f"*/*{scale}*/"))):
-            with suppress(OSError, Image.DecompressionBombError):
-                partners = files_by_key(hr_files, image_files(folder))
-                key = next((key for key in hr_files if partners[key]), None)
-                if key and _sides(partners[key][0]) == [side // scale for side in _sides(hr_files[key])]:
+    """One beside the set, with pictures of its inputs' size. Beside a plain folder, it must have as many."""
+    hr_files = [pair.hr for pair in listing.pairs]
+    named = _neighbours(hr_files[0].parent)
+    related = [each for top in named for each in (top, *sorted(top.glob("*/")), *sorted(top.glob(f"*/*{scale}*/")))]
+    for folder in related or sorted(hr_files[0].parent.parent.glob("*/")):
+        with suppress(OSError, Image.DecompressionBombError):
+            pictures = image_files(folder)
+            if pictures and (related or len(pictures) == len(hr_files)):
+                wanted = {tuple(side // scale for side in _sides(path)) for path in hr_files[:_SAMPLE]}
+                fitting = [tuple(_sides(path)) in wanted for path in pictures[:_SAMPLE]]
+                if folder != hr_files[0].parent and (any(fitting) if related else all(fitting)):
                     return folder
     return None
 

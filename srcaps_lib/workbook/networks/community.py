@@ -1,18 +1,23 @@
 """Published networks that spandrel recognises by their weights: SwinIR, SPAN, Compact, ESRGAN, HAT and the rest."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from srcaps_lib.errors import SettingsError, StorageError
 from srcaps_lib.models.building import SCALE_KEYWORDS
 from srcaps_lib.models.layers import COLOURS, DIV2K_MEAN
+from srcaps_lib.models.variants import pixel_range
 from srcaps_lib.workbook.networks.description import Architecture, note_down
 
 COMMUNITY = "spandrel"  # In place of a model's name: the weights say what the network is.
 _PIXELS = "pixel_convention"
+_TIMES_ITS_VALUES, _ANY_NETWORK, _LEAST_COST = 16, 10**7, 500  # In values. Making a layer takes time, however small.
 _HOW_TO_REGISTER = (
     'At x2, x3 or x4, register its class, as in MODELS["mine"] = MyNetwork, in a cell or in a file that you name with '
     "-p code. At another scale, enlarge with its own code. "
@@ -43,12 +48,15 @@ class CommunityNetwork(nn.Module):
         """Whether it begins with `(image - mean) * img_range`, as BasicSR's networks do. No file records those two."""
         return hasattr(self.network, "img_range") and isinstance(getattr(self.network, "mean", None), Tensor)
 
-    def read_pixels_as(self, pixel_range: float, is_shifted: bool) -> None:
+    def read_pixels_as(self, white: float, is_shifted: bool) -> None:
         """The choice becomes part of the state, so a run that fine-tunes this network keeps it."""
         network: Any = self.network
-        network.img_range = pixel_range
-        network.mean = torch.tensor(DIV2K_MEAN if is_shifted else (0.0, 0.0, 0.0)).view(1, COLOURS, 1, 1)
-        self.register_buffer(_PIXELS, torch.tensor([pixel_range, is_shifted], dtype=torch.float32))
+        if self.scales_its_pixels:
+            network.img_range = white
+            network.mean = torch.tensor(DIV2K_MEAN if is_shifted else (0.0, 0.0, 0.0)).view(1, COLOURS, 1, 1)
+        else:
+            pixel_range(self, white, is_shifted)
+        self.register_buffer(_PIXELS, torch.tensor([white, is_shifted], dtype=torch.float32))
 
     def forward(self, image: Tensor) -> Tensor:
         height, width = image.shape[2:]
@@ -87,8 +95,8 @@ def from_state_dict(state: dict[str, Any]) -> CommunityNetwork:
     if network is None:
         raise unknown_architecture()
     if _PIXELS in state:
-        pixel_range, is_shifted = state[_PIXELS].tolist()
-        network.read_pixels_as(pixel_range, bool(is_shifted))
+        white, is_shifted = state[_PIXELS].tolist()
+        network.read_pixels_as(white, bool(is_shifted))
     return network
 
 
@@ -99,7 +107,7 @@ def recognised(weights: dict[str, Any]) -> CommunityNetwork | None:
     import spandrel
 
     try:
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]), no_larger_than(weights):
             descriptor = spandrel.MAIN_REGISTRY.load(dict(weights))
     except Exception:  # Each architecture's loader fails in its own way.
         return None
@@ -119,3 +127,19 @@ def for_scale(opened: CommunityNetwork, scale: int) -> CommunityNetwork:
     if rebuilt.scale != scale:
         raise SettingsError(f"This {opened.name} enlarges x{opened.scale}, and cannot be rebuilt for x{scale}.")
     return rebuilt
+
+
+@contextmanager
+def no_larger_than(weights: dict[str, Any]) -> Iterator[None]:
+    """Loaders take sizes from a few names and shapes, so a small file could have them build gigabytes."""
+    limit = _TIMES_ITS_VALUES * sum(value.numel() for value in weights.values()) + _ANY_NETWORK
+    registered = 0
+
+    def count(module: nn.Module, name: str, parameter: nn.Parameter) -> None:
+        nonlocal registered
+        registered += max(parameter.numel(), _LEAST_COST)
+        if registered > limit:
+            raise ValueError("This network is far larger than its weights.")
+
+    with register_module_parameter_registration_hook(count):
+        yield

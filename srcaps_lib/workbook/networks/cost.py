@@ -1,20 +1,27 @@
 """What a network costs, counted as the field counts it."""
 
 import copy
+import math
+import re
 import statistics
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.utils.flop_counter import FlopCounterMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+from torch.utils.flop_counter import flop_registry
 
 from srcaps_lib.workbook.networks.probing import device_of, evaluating, harsh_picture
 
 OUTPUT_HEIGHT, OUTPUT_WIDTH = 720, 1280
 PROBE_SIDE = 64  # Every usual window divides it.
+_COSTLY = re.compile("fft|rnn|lstm|gru|trilinear|cdist|grid_sampler|linalg_(?!vector)|::(add)?mv|::dot|addbmm|sparse")
 _LEAST_REPEATS, _MOST_REPEATS, _ENOUGH_SECONDS = 3, 15, 0.1
 
 
@@ -23,18 +30,39 @@ def count_parameters(model: nn.Module) -> int:
     return sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
 
 
+class _DataFlow(TorchDispatchMode):
+    """Follows which weights each piece of memory was computed from."""
+
+    def __init__(self, weights: list[nn.Parameter]) -> None:
+        super().__init__()
+        self.own = {each: {each} for each in weights}
+        self.sources = {each.untyped_storage()._cdata: {each} for each in weights}
+
+    def sources_of(self, values: Any) -> set[nn.Parameter]:
+        tensors = (each for each in tree_leaves(values) if isinstance(each, Tensor) and not each.is_sparse)
+        found = (self.own.get(each) or self.sources.get(each.untyped_storage()._cdata, ()) for each in tensors)  # type: ignore[call-overload]
+        return set().union(*found)
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result, sources = func(*args, **kwargs or {}), self.sources_of((args, kwargs))
+        for each in tree_leaves(result):
+            if isinstance(each, Tensor) and not each.is_sparse:
+                self.sources[each.untyped_storage()._cdata] = sources
+        return result
+
+
 def deployed_parameters(model: nn.Module) -> int:
     """Those that its output depends on in eval mode. Branches that it has only for training do not count."""
-    was_trained = {weights: weights.requires_grad for weights in model.parameters() if weights.is_floating_point()}
-    try:
-        for weights in was_trained:
-            weights.requires_grad_()
-        with evaluating(model), torch.enable_grad():
-            output = model(harsh_picture(PROBE_SIDE, PROBE_SIDE).to(device_of(model)))
-        return sum(weights.numel() for weights in _leaves_of(output) if weights in was_trained)
-    finally:
-        for weights, flag in was_trained.items():
-            weights.requires_grad_(flag)
+    model = copy.deepcopy(model).eval()
+    weights = list(model.parameters())
+    for each in weights:
+        each.requires_grad_(each.is_floating_point())
+    image = harsh_picture(PROBE_SIDE, PROBE_SIDE).to(device_of(model))
+    with _DataFlow(weights) as flow, torch.enable_grad(), warnings.catch_warnings(action="ignore"):
+        output = model(image)
+    # The flow sees what has no gradient, and autograd sees through kernels that are not torch's.
+    used = {*flow.sources_of(output), *_leaves_of(output)}
+    return sum(each.numel() * (2 if each.is_complex() else 1) for each in weights if each in used)
 
 
 def _leaves_of(output: Tensor) -> list[Tensor]:
@@ -60,33 +88,56 @@ def _unfused_attention() -> Iterator[None]:
         torch.backends.mha.set_fastpath_enabled(was_enabled)
 
 
-def _counted(model: nn.Module, image: Tensor) -> int:
-    """Those of convolutions and matrix products, attention's among them. Routing has none of either."""
-    with FlopCounterMode(display=False) as counter, _unfused_attention(), torch.no_grad(), evaluating(model):
+class _Counter(TorchDispatchMode):
+    """Counts convolutions and matrix products, attention's among them, by torch's own formulas."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.multiply_adds, self.uncounted = 0, set[str]()
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, formula = kwargs or {}, flop_registry.get(func.overloadpacket)
+        if formula is None and func.namespace == "aten":
+            with self:  # Under inference_mode, a linear layer arrives as one operation.
+                if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
+                    return result
+        result = func(*args, **kwargs)
+        if formula:
+            self.multiply_adds += formula(*args, **kwargs, out_val=result) // 2
+        elif func.name() == "torchvision::deform_conv2d":
+            self.multiply_adds += result.numel() * math.prod(args[1].shape[1:])
+        elif func.namespace not in ("aten", "prim", "profiler") or _COSTLY.search(func.name()):
+            self.uncounted.add(func.overloadpacket.__name__.strip("_"))
+        return result
+
+
+def _counted(model: nn.Module, image: Tensor) -> _Counter:
+    with _Counter() as counter, _unfused_attention(), torch.no_grad(), evaluating(model):
         model(image)
-    return counter.get_total_flops() // 2
+    return counter
 
 
-def multiply_adds(model: nn.Module, scale: int) -> int:
-    """For an output of 1280x720."""
+def multiply_adds(model: nn.Module, scale: int) -> tuple[int, list[str]]:
+    """For an output of 1280x720, and the costly operations that have no formula."""
     from torch._subclasses import FakeTensorMode
 
-    def of_one_more_image(network: nn.Module) -> int:
+    def of_one_more_image(network: nn.Module) -> tuple[int, list[str]]:
         """Work on the weights alone, such as merging branches, is done only once after deployment."""
         images = torch.zeros(2, 3, OUTPUT_HEIGHT // scale, OUTPUT_WIDTH // scale, device=device_of(model))
-        return _counted(network, images) - _counted(network, images[:1])
+        two, one = _counted(network, images), _counted(network, images[:1])
+        return two.multiply_adds - one.multiply_adds, sorted(one.uncounted)
 
     # Fake tensors have shapes and no values, so nothing is computed. A network that looks at values must really run.
     with suppress(Exception):
-        trial = copy.deepcopy(model)
+        spare = copy.deepcopy(model)
         with FakeTensorMode(allow_non_fake_inputs=True):
-            return of_one_more_image(trial)
+            return of_one_more_image(spare)
     return of_one_more_image(model)
 
 
 def multiply_adds_per_pixel(model: nn.Module, side: int = 16) -> int:
     """Of an input of this side, such as a training patch."""
-    return _counted(model, torch.zeros(1, 3, side, side, device=device_of(model))) // side**2
+    return _counted(model, torch.zeros(1, 3, side, side, device=device_of(model))).multiply_adds // side**2
 
 
 @torch.no_grad()

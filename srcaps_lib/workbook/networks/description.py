@@ -6,11 +6,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from srcaps_lib.errors import CodeError
 from srcaps_lib.models.layers import COLOURS
 from srcaps_lib.models.network import Network
 from srcaps_lib.workbook.hardware import DTYPES
-from srcaps_lib.workbook.networks.probing import PROBE_SIDE, device_of, evaluating
+from srcaps_lib.workbook.networks.probing import PROBE_SIDE, check_output, device_of, evaluating
 from srcaps_lib.workbook.own_code.faults import explained
 
 _ATTRIBUTE = "_srcaps_description"
@@ -72,7 +71,8 @@ def note_down(network: nn.Module, **facts: Any) -> None:
     description = replace(known, **facts) if known else Description(**facts)
     setattr(network, _ATTRIBUTE, description)
     for name in ("scale", "notes"):  # Users read these from the module.
-        if not hasattr(network, name) and getattr(description, name):
+        is_ours = known is not None and getattr(network, name, None) is getattr(known, name)
+        if (is_ours or not hasattr(network, name)) and getattr(description, name):
             setattr(network, name, getattr(description, name))
 
 
@@ -81,7 +81,6 @@ def _measured_scale(network: nn.Module) -> int:
     image = torch.zeros(1, COLOURS, PROBE_SIDE, PROBE_SIDE, device=device_of(network))
     with explained(f"{type(network).__name__} cannot enlarge a picture"), evaluating(network):
         output = network(image)
-    scale = output.shape[-1] // PROBE_SIDE if isinstance(output, torch.Tensor) else 0
-    if not scale or output.shape != (1, COLOURS, scale * PROBE_SIDE, scale * PROBE_SIDE):
-        raise CodeError(f"{type(network).__name__} must turn an RGB batch (N, 3, H, W) into one of (N, 3, sH, sW).")
+    scale = max(output.shape[-1] // PROBE_SIDE, 1) if isinstance(output, torch.Tensor) else 1
+    check_output(output, image, scale, type(network).__name__)
     return scale

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from srcaps_lib.errors import CodeError
 from srcaps_lib.images import resize
 
 PROBE_SIDE = 32  # Networks that work in windows, or at several scales, refuse much less.
@@ -79,3 +81,16 @@ def summary_of(values: Tensor) -> list[float]:
     """A few numbers that nearly any change to `values` moves, by about the root mean square of that change."""
     flat = values.detach().cpu().double().flatten().nan_to_num(7, 8, 9)
     return (noise(2, 6, len(flat)).double() @ flat / len(flat) ** 0.5).tolist()
+
+
+def check_output(output: Any, image: Tensor, scale: int, network: str) -> None:
+    """`network` is what a message calls it."""
+    expected = *image.shape[:2], scale * image.shape[2], scale * image.shape[3]
+    if not isinstance(output, Tensor):
+        raise CodeError(
+            f"{network} must return one batch of images, but returned a {type(output).__name__}. Register a subclass "
+            "whose forward returns only the final one."
+        )
+    if output.shape != expected:
+        advice = " If it pads its input, it must crop its output." if output.shape[:2] == expected[:2] else ""
+        raise CodeError(f"{network} turns {tuple(image.shape)} into {tuple(output.shape)}, not {expected}.{advice}")

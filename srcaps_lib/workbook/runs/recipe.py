@@ -1,12 +1,15 @@
 """Everything that decides a run's weights, apart from its seed. Its hash names the run."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
 from srcaps_lib.augmentations import NO_AUGMENTATION
+from srcaps_lib.entries import keywords_of
 from srcaps_lib.models import NO_VARIANT
+from srcaps_lib.optimizers import SCHEDULES
 from srcaps_lib.workbook.networks.building import restored
 from srcaps_lib.workbook.networks.community import COMMUNITY
 from srcaps_lib.workbook.networks.description import Architecture
@@ -125,6 +128,13 @@ class Recipe(BaseModel):
         published = self.budget.start_weights if self.model == COMMUNITY else None
         shape = self.model, self.options, self.variant, self.keywords.get("variant"), self.budget.scale
         return digest([shape, code, published])
+
+    @property
+    def schedule(self) -> Callable[[int, int], float]:
+        entry, keywords = SCHEDULES[self.budget.schedule], self.keywords_of("schedule", self.budget.schedule)
+        if "learning_rate" in keywords_of(entry):
+            keywords["learning_rate"] = self.budget.learning_rate
+        return partial(entry, **keywords)
 
     def keywords_of(self, kind: str, name: str) -> dict[str, Any]:
         return restored(self.keywords.get(kind, {}).get(name, {}))

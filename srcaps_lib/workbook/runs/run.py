@@ -8,7 +8,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -88,6 +88,11 @@ def output_sample(network: nn.Module, recipe: Recipe) -> list[float]:
 def probe_side(recipe: Recipe) -> int:
     """Of the inputs that its network is tried on: a training patch, unless that is very large."""
     return min(recipe.budget.patch_size // recipe.budget.scale, 64)
+
+
+def _as_file(weights: Weights, **facts: str) -> bytes:
+    plain = {name: value.cpu().contiguous().clone() for name, value in weights.items()}
+    return safetensors.torch.save(plain, facts or None)
 
 
 @contextmanager
@@ -266,8 +271,14 @@ class Run:
         self.log(reason)
         storage.write_json(self.folder / "diverged.json", {"reason": reason})
 
+    def keep_weights(self, step: int, weights: Weights, sample: list[float]) -> None:
+        files.write_file(self.kept_file(step), _as_file(weights, output_sample=json.dumps(sample)))
+
+    def kept_file(self, step: int) -> Path:
+        return self.folder / f"step-{step}.safetensors"
+
     def finish(self, weights: Weights, seconds: float, facts: dict[str, Any]) -> None:
-        content = safetensors.torch.save({name: value.cpu().contiguous().clone() for name, value in weights.items()})
+        content = _as_file(weights)
         (self.folder / "scores.csv").unlink(missing_ok=True)  # Those of the weights that this training replaces.
         files.write_file(self.folder / "weights.safetensors", content)
         self.log("finished")
@@ -290,8 +301,22 @@ class Run:
 
     def load_model(self, weights: Weights | None = None) -> nn.Module:
         """`weights` are the run's own, if they were read already."""
-        config, recipe = self.config, self.config.recipe
         weights = weights or self.read_weights()
+        sample = storage.read_json(self.folder / "done.json").get("output_sample")
+        return self._network_with(weights, sample, self.config.history)
+
+    def load_kept(self, step: int) -> nn.Module:
+        try:
+            with safetensors.safe_open(self.kept_file(step), "pt") as file:
+                sample = file.metadata()["output_sample"]
+            weights = safetensors.torch.load_file(self.kept_file(step))
+        except (OSError, safetensors.SafetensorError, LookupError, TypeError) as error:
+            raise StorageError(f"{self.kept_file(step)} is missing or damaged.") from error
+        *earlier, last = self.config.history
+        return self._network_with(weights, json.loads(sample), (*earlier, replace(last, steps=step)))
+
+    def _network_with(self, weights: Weights, sample: list[float] | None, history: tuple[Stage, ...]) -> nn.Module:
+        config, recipe = self.config, self.config.recipe
         trained = Trained(weights) if recipe.model == COMMUNITY else None
         with explained(f"The network of {self.name} cannot be built"), fresh_copy(self._registered_network()):
             # As for training, since it may have drawn something that its weights do not hold.
@@ -302,12 +327,11 @@ class Run:
                 raise StorageError(
                     f"{self.folder} does not fit the model now registered as {recipe.model!r}."
                 ) from error
-            sample = storage.read_json(self.folder / "done.json").get("output_sample")
-            is_edited = bool(sample) and math.dist(output_sample(model, recipe), sample) > _SAME_OUTPUT
+            is_edited = sample is not None and math.dist(output_sample(model, recipe), sample) > _SAME_OUTPUT
         note_down(
             model,
             architecture=recipe.architecture,
-            history=config.history,
+            history=history,
             has_whole_history=config.start_has_whole_history or not recipe.budget.start_weights,
             origin=config.start_origin,
             train_pictures=tuple(config.train_pictures),

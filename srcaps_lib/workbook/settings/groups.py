@@ -67,7 +67,9 @@ class Workbook(Group):
 class Design(Group):
     """Arms and conditions"""
 
-    control_loss: kinds.Loss = setting("l1", "The control's loss", Role.SHOWN, ("ablation", "analysis"))
+    control_loss: kinds.Loss = setting(
+        "l1", "The loss of the control, and of every arm that has none of its own", Role.SHOWN, ("ablation", "analysis")
+    )
     arms: kinds.Arms = setting(
         {},
         "Each arm's name and the settings that it changes, as a mapping or a YAML file",
@@ -226,10 +228,10 @@ class Training(Group):
     )
     schedule: Annotated[str, one_of("schedule", SCHEDULES)] = setting(
         "one_cycle",
-        "one_cycle, cosine, halving or constant",
+        "one_cycle, cosine, halving, constant, or your own",
         Role.TRAINING | Role.SEARCHABLE | Role.SHOWN,
         more="`one_cycle` is linear up for 10%, then linear down. `cosine` falls to zero. `halving` does so each "
-        "quarter of the run",
+        "quarter of the run. See [their keywords](extending.md#a-schedule)",
     )
     ema: Annotated[Fraction | None, MAY_BE_OFF] = setting(
         None,
@@ -295,7 +297,7 @@ class Scores(Group):
     )
     metrics: Annotated[tuple[Annotated[str, one_of("metric", METRICS)], ...], LIST, ONCE_EACH] = setting(
         (),
-        "Which metrics to score. Unless set, all but lpips and those of piq",
+        "Which metrics to score. Unless set, all but lpips, dists and those of piq",
         more="Those are `fsim`, `gmsd`, `haarpsi` and `vif`",
         notebooks=(*SCORERS, "analysis"),
     )
@@ -312,9 +314,15 @@ class Publishing(Group):
 
     labels: Annotated[dict[Text, Text], BeforeValidator(as_structure)] = setting(
         {},
-        "Your own names for arms in the paper's tables and figures, like {control: Baseline}",
+        "Your own names for arms in the whole report, like {control: Baseline}",
         notebooks=(*SCORERS, "analysis"),
         more="See [publishing](publishing.md)",
+    )
+    quoted: kinds.Quoted = setting(
+        {},
+        "Published figures to show beside the measured ones, as a CSV file or a mapping",
+        notebooks=(*SCORERS, "analysis"),
+        more="They never get a verdict. See [quoted rows](publishing.md#quoted-rows)",
     )
     crop: Text | None = setting(
         None,
@@ -353,6 +361,13 @@ class Hardware(Group):
     )
     checkpoint_seconds: Positive | None = setting(
         None, "The time between checkpoints. Unless set, 20, and 180 after a run's first hour", Role.OPERATIONAL
+    )
+    keep_every: Count | None = setting(
+        None,
+        "Also keep a run's weights every so many steps. Each opens as a method",
+        Role.OPERATIONAL,
+        (*STUDIES, "train"),
+        more="They are `step-5000.safetensors` and so on, in its folder. Verdicts stay about the final weights",
     )
     workers: Annotated[Count, Field(le=1024)] | None = setting(
         None,
@@ -422,7 +437,11 @@ class Upscaling(Group):
         notebooks=("upscale",),
     )
     ensemble: bool = setting(
-        False, "True averages eight flips and turns: a little better, eight times slower", Role.SHOWN, ("upscale",)
+        False,
+        "True averages eight flips and turns: a little better, eight times slower",
+        Role.SHOWN,
+        ("upscale", "evaluate"),
+        more="`evaluate` gives each network a second row for it, marked with +",
     )
     onnx: bool = setting(
         False,

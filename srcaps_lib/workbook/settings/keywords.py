@@ -5,23 +5,24 @@ from typing import Any
 
 from srcaps_lib.augmentations import NO_AUGMENTATION
 from srcaps_lib.entries import OFFERED, REQUIRED, batch_keywords, keywords_of
-from srcaps_lib.errors import CodeError, SettingsError, unknown
+from srcaps_lib.errors import CodeError, SettingsError
 from srcaps_lib.losses import loss_terms
 from srcaps_lib.models import MODELS, model_options, variant_names
+from srcaps_lib.workbook.data.names import some
 from srcaps_lib.workbook.own_code.registries import REGISTRIES, Entry
 from srcaps_lib.workbook.settings.roles import PAPER_MODELS, Role
 from srcaps_lib.workbook.settings.settings import FIELDS, Settings, has_role
 
-_KINDS_WITH_KEYWORDS = "model", "variant", "loss", "augmentation"
+_KINDS_WITH_KEYWORDS = "model", "variant", "loss", "augmentation", "schedule"
 
 
-def entries_in(model: str, variant: str, loss: str, augmentation: str) -> list[Entry]:
+def entries_in(model: str, variant: str, loss: str, augmentation: str, schedule: str) -> list[Entry]:
     entries = [("model", model)] if model in MODELS else []  # A network that spandrel opens has no entry.
     entries += [("variant", name) for name in variant_names(variant)]
     entries += [("loss", name) for name in loss_terms(loss)]
     if augmentation != NO_AUGMENTATION:
         entries.append(("augmentation", augmentation))
-    return entries
+    return [*entries, ("schedule", schedule)]
 
 
 def defaults_of(kind: str, name: str, size: str = "") -> dict[str, Any]:
@@ -34,6 +35,8 @@ def defaults_of(kind: str, name: str, size: str = "") -> dict[str, Any]:
         raise CodeError(
             f"The {kind} {name} must be registered as a function or a class, not as {type(entry).__name__}."
         )
+    if kind == "schedule":
+        return {name: default for name, default in keywords_of(entry, after=2).items() if name != "learning_rate"}
     return keywords_of(entry, after=1) if kind == "variant" else batch_keywords(entry)
 
 
@@ -63,7 +66,7 @@ def added_models() -> list[Entry]:
 
 def keywords_taken(settings: Settings) -> set[str]:
     """The spellings that mean something to this arm."""
-    entries = entries_in(settings.model, settings.variant, settings.loss, settings.augmentation)
+    entries = entries_in(settings.model, settings.variant, settings.loss, settings.augmentation, settings.schedule)
     if settings.fine_tunes and "model" not in settings.given:  # The weights will say which model it is.
         entries += [("model", name) for name in MODELS]
     return set(keywords_in(entries))
@@ -85,12 +88,22 @@ def check_each_has_one_taker(given: dict[str, Any], entries: list[Entry]) -> Non
     for spelling in given:
         kinds = sorted({kind for kind, name in entries if spelling in keywords_in([(kind, name)])})
         if not kinds:
-            raise unknown(f"option of {' or '.join(name for _, name in entries)}:", spelling, keywords_in(entries))
+            raise _without_taker(spelling, entries)
         if len(kinds) > 1:
             raise SettingsError(
                 f"The {kinds[0]} and the {kinds[1]} both have a keyword {spelling}. "
                 f"Say which is meant: {kinds[0]}_{spelling} or {kinds[1]}_{spelling}."
             )
+
+
+def _without_taker(spelling: str, entries: list[Entry]) -> SettingsError:
+    every = [(kind, name) for kind in _KINDS_WITH_KEYWORDS for name in REGISTRIES[kind]]
+    owners = [f"the {kind} {name}" for kind, name in every if spelling in keywords_in([(kind, name)])]
+    used = ", ".join(f"the {kind} {name}" for kind, name in entries)
+    return SettingsError(
+        f"{spelling} is a keyword of {some(owners, 3)}, but this arm has {used}. "
+        "Choose one that has it, or leave it unset."
+    )
 
 
 def stored_keywords(kind: str, name: str, size: str, overrides: dict[str, Any]) -> dict[str, Any]:

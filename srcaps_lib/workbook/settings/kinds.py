@@ -15,6 +15,7 @@ from srcaps_lib.models import NO_VARIANT, SCALES, STARTS, variant_names
 from srcaps_lib.optimizers import canonical_optimizer
 from srcaps_lib.workbook import paths
 from srcaps_lib.workbook.data.degradation import canonical_degradation
+from srcaps_lib.workbook.settings.quoted import read_quoted
 from srcaps_lib.workbook.settings.reading import as_number, as_structure, items, parsed
 
 CONTROL = "control"
@@ -132,6 +133,7 @@ FolderName = Annotated[Text, AfterValidator(_folder_name)]
 Loss = Annotated[Text, AfterValidator(canonical_loss)]
 Methods = Annotated[dict[Text, Text], BeforeValidator(_methods), Field(min_length=1)]
 Optimizer = Annotated[Text, AfterValidator(canonical_optimizer)]
+Quoted = Annotated[dict[str, dict[str, Any]], BeforeValidator(read_quoted)]
 RunFilters = Annotated[tuple[Annotated[Text, AfterValidator(_run_filter)], ...], LIST, ONCE_EACH]
 Scale = Annotated[int, BeforeValidator(_scale)]
 Start = Annotated[Text, AfterValidator(_start)]

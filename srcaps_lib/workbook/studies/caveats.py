@@ -62,6 +62,8 @@ def _of_jobs(results: Results) -> Iterator[str]:
                 yield _of_another_scale(job.start)
             if job.start.description.has_unknown_pictures:
                 yield f"What {job.start.name} was trained on is not known, so it may have seen the test pictures."
+        if (every := job.settings.keep_every) and every < budget.steps and not job.run.kept_file(every).exists():
+            yield f"{job.run.name} was trained before keep_every was {every:,}, so it lacks some of those weights."
         if job.settings.precision not in ("auto", budget.precision):
             yield f"A CPU cannot train in {job.settings.precision}, so these runs use {budget.precision}."
         if budget.ema and (left := budget.ema**budget.steps) > _FORGOTTEN_START:

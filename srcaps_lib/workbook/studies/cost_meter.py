@@ -16,13 +16,14 @@ from srcaps_lib.workbook.networks.probing import device_of, harsh_picture
 from srcaps_lib.workbook.networks.starting_weights import seeded
 
 
-@dataclass(frozen=True)
+@dataclass
 class Cost:
     """A folder of images has none."""
 
     parameters: float = math.nan
     multiply_adds: float = math.nan
     milliseconds: float = math.nan
+    uncounted: str = ""  # The operations that `multiply_adds` leaves out.
 
 
 @dataclass
@@ -49,17 +50,13 @@ class CostMeter:
         size = cost.PROBE_SIDE, cost.PROBE_SIDE  # On a CPU, a large network would take minutes for the field's size.
         if self.device.type == "cuda":
             size = cost.OUTPUT_HEIGHT // scale, cost.OUTPUT_WIDTH // scale
-        measures: dict[str, Callable[[], float]] = {
-            "parameters": lambda: cost.deployed_parameters(network),
-            "multiply_adds": lambda: cost.multiply_adds(network, scale),
-            "milliseconds": lambda: cost.milliseconds(network, harsh_picture(*size).to(device_of(network))),
-        }
-        found = {}
-        for name, measure in measures.items():
-            with (
-                suppress(Exception),
-                seeded(),
-                gpu_convolutions(tuned=False),
-            ):  # A network that refuses this size still has its scores.
-                found[name] = measure()
-        return Cost(**found)
+        found = Cost()
+        with seeded(), gpu_convolutions(tuned=False):  # A network that refuses a size still has its scores.
+            with suppress(Exception):
+                found.parameters = cost.deployed_parameters(network)
+            with suppress(Exception):
+                found.multiply_adds, uncounted = cost.multiply_adds(network, scale)
+                found.uncounted = ", ".join(uncounted)
+            with suppress(Exception):
+                found.milliseconds = cost.milliseconds(network, harsh_picture(*size).to(device_of(network)))
+        return found

@@ -8,7 +8,7 @@ from srcaps_lib.metrics.scoring import METRICS
 from srcaps_lib.models.building import NO_VARIANT
 from srcaps_lib.models.layers import Bicubic
 from srcaps_lib.upscale.scoring import mean_psnr
-from srcaps_lib.workbook.settings.keywords import keywords_taken
+from srcaps_lib.workbook.settings.keywords import keywords_in, keywords_taken
 from srcaps_lib.workbook.settings.settings import FIELDS, Settings
 from srcaps_lib.workbook.studies.designs import Study
 from srcaps_lib.workbook.studies.linear_filter import SAFE_SHARE, LinearFilter, has_passed
@@ -77,6 +77,8 @@ def _plain(arm: Settings, plan: Plan) -> Settings:
     data = plan.inputs.data(arm)
     if any(map(data.validation.shared_with, data.tests)):  # Nothing is ever chosen on test pictures.
         plain["validation_data"] = FIELDS["validation_data"].default
+    if arm.steps > LONGEST_TRIAL:  # A schedule's keywords count the steps of the whole run.
+        arm = arm.without("schedule", *keywords_in([("schedule", arm.schedule)]))
     changed = arm.changed(**plain, steps=min(arm.steps, LONGEST_TRIAL))
     return changed.without(*changed.given_keywords.keys() - keywords_taken(changed))
 

@@ -8,8 +8,10 @@ import pandas as pd
 from torch import nn
 
 from srcaps_lib.errors import SettingsError, unknown
+from srcaps_lib.metrics.scoring import MetricKey
 from srcaps_lib.models.layers import Bicubic
 from srcaps_lib.upscale.loading import check_is_testable, load_as_set
+from srcaps_lib.upscale.probe_picture import try_pixel_ranges
 from srcaps_lib.upscale.scoring import metric_versions, network_method, score_set
 from srcaps_lib.workbook import paths
 from srcaps_lib.workbook.data.cache import ImageSet
@@ -18,6 +20,7 @@ from srcaps_lib.workbook.data.outputs import output_reader
 from srcaps_lib.workbook.data.splits import load_tests
 from srcaps_lib.workbook.hardware import find_device
 from srcaps_lib.workbook.networks.description import describe, note_down
+from srcaps_lib.workbook.own_code.faults import explained
 from srcaps_lib.workbook.progress import Progress
 from srcaps_lib.workbook.runs import Run
 from srcaps_lib.workbook.settings import Settings
@@ -26,7 +29,7 @@ from srcaps_lib.workbook.studies.caveats import history_in_words
 from srcaps_lib.workbook.studies.cost_meter import CostMeter
 from srcaps_lib.workbook.studies.crop_choice import chosen_crop
 from srcaps_lib.workbook.studies.designs import BICUBIC, Condition, check_labels
-from srcaps_lib.workbook.studies.results import Replicate, Results
+from srcaps_lib.workbook.studies.results import MEASURE, Replicate, Results
 
 _ANY_SCALE = "{scale}"
 
@@ -67,6 +70,10 @@ def _open_module(arm: str, module: nn.Module, settings: Settings, tests: tuple[I
     describe(network)
     note_down(network, name=arm)
     check_is_testable(describe(network), settings.scale, tests)
+    if describe(network).architecture is None:  # Any other was tried when it was opened, or was trained here.
+        with explained(f"{arm} cannot enlarge a picture of 40x40"):
+            reading, note = try_pixel_ranges(network, settings.scale)
+        note_down(network, notes=(f"{arm}: {note}",) if reading else ())
     return _of_network(arm, network.to(find_device(settings.device)))
 
 
@@ -104,7 +111,7 @@ def compare_under_each(conditions: dict[Condition, Request], modules: Mapping[st
     every_scale = {request.settings.scale for request in conditions.values()}
     first = next(iter(conditions.values())).settings
     meter = CostMeter(find_device(first.device))
-    check_labels(first, first.methods)
+    check_labels(first, [*first.methods, *(f"{arm}+" for arm in first.methods if first.ensemble)])
     scales = {arm: _scales_of(modules.get(arm, source), first, every_scale) for arm, source in first.methods.items()}
     groups = []
     for condition, request in conditions.items():
@@ -151,8 +158,12 @@ def compare_methods(settings: Settings, modules: Mapping[str, nn.Module] | None 
         else:
             opened += _open(arm, source, settings, tests)
 
-    progress, replicates = Progress(len(tests) * len(opened)), []
-    for replicate in (each.replicate for each in opened):
+    unscored = [each.replicate for each in opened]
+    if settings.ensemble:
+        unscored = [each for replicate in unscored for each in _with_its_ensemble(replicate, settings)]
+
+    progress, replicates = Progress(len(tests) * len(unscored)), []
+    for replicate in unscored:
         method = replicate.read_output or network_method(replicate.network)  # type: ignore[arg-type]
         tables = []
         for images in tests:
@@ -163,7 +174,9 @@ def compare_methods(settings: Settings, modules: Mapping[str, nn.Module] | None 
         replicates.append(replace(replicate, scores=pd.concat(tables)))
 
     notes = [note for each in opened for note in each.notes] + [note for images in tests for note in images.notes]
-    first, *others = settings.methods
+    first, *others = dict.fromkeys(replicate.arm for replicate in replicates)
+    if settings.ensemble:
+        notes.append("A + marks the mean of a network's results for eight flips and turns, at eight times its cost.")
     return Results(
         replicates,
         controls=dict.fromkeys(others, first),
@@ -172,4 +185,20 @@ def compare_methods(settings: Settings, modules: Mapping[str, nn.Module] | None 
         margin=settings.margin_in_use,
         crop=crop,
         notes=list(dict.fromkeys(notes)),
+        bicubic_score=_bicubic_score(replicates, tests[0], settings.primary),
     )
+
+
+def _bicubic_score(replicates: list[Replicate], images: ImageSet, metric: MetricKey) -> float:
+    scored = [replicate.scores for replicate in replicates if replicate.arm == BICUBIC]
+    scores = scored[0] if scored else score_set(network_method(Bicubic(images.scale)), images, [metric])
+    return scores.set_index(MEASURE).sort_index().value[images.name, *metric].mean()
+
+
+def _with_its_ensemble(replicate: Replicate, settings: Settings) -> list[Replicate]:
+    if replicate.network is None or isinstance(replicate.network, Bicubic):
+        return [replicate]
+    if f"{replicate.arm}+" in settings.methods:
+        raise SettingsError(f"{replicate.arm}+ is the name of {replicate.arm}'s ensemble. Give that method another.")
+    method = network_method(replicate.network, ensemble=True)
+    return [replicate, replace(replicate, arm=f"{replicate.arm}+", read_output=method, passes=8)]

@@ -25,7 +25,7 @@ AFTER_TUNING = "after tuning"
 _FIRST_ROUND = 3  # Trials of each arm.
 _ENLARGING_OVER_TRAINING = 0.5  # Per pixel: a forward pass alone, but in float32.
 # Seconds per pixel on one CPU core.
-_SLOW_METRICS, _OTHER_METRICS = {"flip": 2.5e-6, "lpips": 1.5e-5}, 1e-7
+_SLOW_METRICS, _OTHER_METRICS = {"flip": 2.5e-6, "lpips": 1.5e-5, "dists": 1.5e-5}, 1e-7
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ import pandas as pd
 from srcaps_lib.errors import SettingsError, StorageError, choose
 from srcaps_lib.losses import canonical_loss
 from srcaps_lib.models import MODELS, model_options
+from srcaps_lib.optimizers import SCHEDULES
 from srcaps_lib.workbook.runs import TUNING_SEED, Run, RunConfig
 from srcaps_lib.workbook.runs.finding import all_runs
 from srcaps_lib.workbook.runs.scores import read_scores
@@ -33,8 +34,8 @@ def choices_of(config: RunConfig) -> dict[str, Any]:
         usual = model_options(recipe.model, config.size)
         choices = {name: value for name, value in choices.items() if name not in usual or value != usual[name]}
         choices["size"] = config.size
-    budget = recipe.budget
-    if budget.loss_learning_rate == loss_rate_for(budget.learning_rate, budget.steps, budget.schedule):
+    rate = recipe.budget.loss_learning_rate
+    if rate and recipe.budget.schedule in SCHEDULES and rate == loss_rate_for(recipe):
         choices["loss_learning_rate"] = None
     return choices
 

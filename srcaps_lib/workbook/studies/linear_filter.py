@@ -13,7 +13,7 @@ from srcaps_lib.workbook.storage import digest
 
 _REACH = 3  # Input pixels on each side.
 _PATCHES, _PATCH_SIDE = 512, 24
-# Shares of the filter's own lead over bicubic. The second is for choosing a length, which must do on other pictures too.
+# Shares of the filter's own lead over bicubic. The second chooses a length, which must do on other pictures.
 CLEAR_SHARE, SAFE_SHARE = 0.1, 0.4
 
 

@@ -54,6 +54,7 @@ class Replicate:
     failure: str | None = None  # Why it has no scores.
     origin: str | None = None  # The one trained network that all seeds of its arm go back to, if there is one.
     read_output: Method | None = None  # Of a folder of images.
+    passes: int = 1  # Of its network, for each picture.
     shape: str | None = None  # Of a start, so that it has the costs of a run that is built like it.
 
 
@@ -90,6 +91,7 @@ class Results:
     arms_at_our_rates: set[str] = field(default_factory=set)
     tuned_settings: set[str] = field(default_factory=set)
     reused: set[Run] = field(default_factory=set)
+    bicubic_score: float = math.nan  # Of the primary measure, for methods that were only scored.
     crop: Crop | None = None
     meter: CostMeter = field(default_factory=CostMeter)
     notes: list[str] = field(default_factory=list)
@@ -136,20 +138,22 @@ class Results:
     def methods(self) -> dict[str, Method]:
         methods = {replicate.arm: replicate.read_output for replicate in self.replicates if replicate.read_output}
         for arm in self.arms:
-            if (network := self.network_of(arm)) is not None:
+            if arm not in methods and (network := self.network_of(arm)) is not None:
                 methods[arm] = network_method(network)
         return {arm: methods[arm] for arm in self.arms if arm in methods}
 
     @cached_property
     def costs(self) -> pd.DataFrame:
-        """By arm: parameters, multiply_adds and milliseconds."""
+        """By arm: parameters, multiply_adds, milliseconds, and the operations that are uncounted."""
         costs: list[Cost] = []
         shapes = {replicate.arm: replicate.shape for replicate in self.replicates}
         for arm in self.arms:
             finished = [run for run in self.runs.get(arm, []) if run.is_done]
             key = finished[0].config.recipe.network_key if finished else shapes[arm] or self.network_of(arm)
             costs.append(self.meter.cost_of(key, partial(self.network_of, arm)))
-        return pd.DataFrame(costs, index=self.arms)
+        table = pd.DataFrame(costs, index=self.arms)
+        passes = pd.Series({replicate.arm: replicate.passes for replicate in self.replicates})
+        return table.assign(multiply_adds=table.multiply_adds * passes, milliseconds=table.milliseconds * passes)
 
     @cached_property
     def failures(self) -> list[Replicate]:

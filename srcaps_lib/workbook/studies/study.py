@@ -19,6 +19,7 @@ from srcaps_lib.workbook.hardware import has_lost_its_gpu
 from srcaps_lib.workbook.networks.building import network_at_start
 from srcaps_lib.workbook.own_code.fingerprints import fresh_copy
 from srcaps_lib.workbook.runs.finding import bicubic_folder, changes_since, runs_like
+from srcaps_lib.workbook.settings.kinds import CONTROL
 from srcaps_lib.workbook.storage import digest, numbered
 from srcaps_lib.workbook.studies.caveats import caveats
 from srcaps_lib.workbook.studies.cost_meter import CostMeter
@@ -88,11 +89,21 @@ def plan_lines(studies: list[Study], plan: Plan) -> Iterator[str]:
             )
 
 
+def _hints(study: Study) -> Iterator[str]:
+    losses, (first, control) = study.request.values_of("loss"), next(iter(study.arms.items()))
+    if first == CONTROL and len(losses) == 1 and losses[0] != control.loss and len(study.arms) > 2:
+        yield f"The loss {losses[0]} is an arm of its own. For every arm to train on it, give it as control_loss."
+
+
 def announce_plan(studies: list[Study], plan: Plan) -> set[str]:
     """What each arm is, what was settled for all, and what to know before it begins. Returns what was said."""
     jobs = {label: job for study in studies for label, job in Settled(study, {}).jobs(plan).items()}
     unresumable = (how_to_resume(job.rehearsal.unsaved) for job in jobs.values() if job.rehearsal.unsaved)
-    print(*dict.fromkeys([*plan_lines(studies, plan), *plan.notes, *unresumable]), sep="\n", flush=True)
+    print(
+        *dict.fromkeys([*plan_lines(studies, plan), *_hints(studies[0]), *plan.notes, *unresumable]),
+        sep="\n",
+        flush=True,
+    )
     return announce_retraining(jobs, plan)
 
 

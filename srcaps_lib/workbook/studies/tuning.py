@@ -65,7 +65,9 @@ class Tuning:
         return float(f"{self.centre * 2**place:.3g}")
 
     def job(self, place: float) -> Job:
-        job = self.plan.job(self.settings.changed(**{self.name: self.value(place)}, validations=1), TUNING_SEED)
+        job = self.plan.job(
+            self.settings.changed(**{self.name: self.value(place)}, validations=1, keep_every=None), TUNING_SEED
+        )
         return replace(job, data=replace(job.data, tests=(job.data.validation,)), metrics=self.metrics)
 
     @cached_property

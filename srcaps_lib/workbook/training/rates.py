@@ -2,7 +2,8 @@
 
 from statistics import fmean
 
-from srcaps_lib.optimizers import SCHEDULES
+from srcaps_lib.workbook.own_code.faults import explained
+from srcaps_lib.workbook.runs.recipe import Recipe
 
 _MUON_RATE, _ADAM_RATE = 5e-3, 3e-3  # For networks of up to this many parameters.
 _SMALL_PARAMETERS = 400_000
@@ -30,7 +31,10 @@ def fine_tuning_rate(has_degraded_inputs: bool) -> float:
     return _ADAPTING_RATE if has_degraded_inputs else _KEEPING_RATE
 
 
-def loss_rate_for(rate: float, steps: int, schedule: str) -> float:
+def loss_rate_for(recipe: Recipe) -> float:
     """The network's, unless the loss's own parameters could then travel further than in the paper."""
-    travel_per_rate = steps * fmean(SCHEDULES[schedule](step, 1000) for step in range(1000))
-    return min(rate, float(f"{_PAPERS_TRAVEL / travel_per_rate:.3g}"))
+    budget, schedule = recipe.budget, recipe.schedule
+    length = budget.steps if "schedule" in recipe.keywords else 1000  # Its keywords may count steps.
+    with explained(f"The schedule {budget.schedule} failed"):
+        travel_per_rate = budget.steps * fmean(schedule(part * length // 1000, length) for part in range(1000))
+    return min(budget.learning_rate, float(f"{_PAPERS_TRAVEL / travel_per_rate:.3g}"))

@@ -37,7 +37,9 @@ from srcaps_lib.workbook.training.starts import Start
 def draft_recipe(settings: Settings, train: ImageSet, start: Start | None, rate: float, precision: str) -> Recipe:
     """Without its code's hashes, and with a rate for the loss. A rehearsal finds those, and any need for it."""
     architecture = architecture_of(settings, start)
-    entries = entries_in(architecture.model, architecture.variant, settings.loss, settings.augmentation)
+    entries = entries_in(
+        architecture.model, architecture.variant, settings.loss, settings.augmentation, settings.schedule
+    )
     check_each_has_one_taker(settings.given_keywords, entries)
     keywords: dict[str, dict[str, Any]] = defaultdict(dict)
     for kind, name in entries:
@@ -49,11 +51,11 @@ def draft_recipe(settings: Settings, train: ImageSet, start: Start | None, rate:
         "start_weights": start.identity if start else None,
         "optimizer_options": settings.optimizer_arguments,
         "learning_rate": rate,
-        "loss_learning_rate": settings.loss_learning_rate or loss_rate_for(rate, settings.steps, settings.schedule),
+        "loss_learning_rate": None,
         "precision": precision,
         "train_fingerprint": train.fingerprint,
     }
-    return Recipe(
+    recipe = Recipe(
         model=architecture.model,
         options=architecture.options,
         variant=architecture.variant,
@@ -62,6 +64,7 @@ def draft_recipe(settings: Settings, train: ImageSet, start: Start | None, rate:
         keywords=keywords,
         budget=Budget.model_validate(budget),
     )
+    return recipe.with_budget(loss_learning_rate=settings.loss_learning_rate or loss_rate_for(recipe))
 
 
 def _stored(kind: str, name: str, settings: Settings, inherited: dict[str, Any] | None) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Trying a recipe before a study begins, so that its last arm cannot fail on its code days after the first began."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -8,7 +9,7 @@ from torch import Tensor, nn
 from torch.autograd.graph import saved_tensors_hooks
 
 from srcaps_lib.entries import named
-from srcaps_lib.errors import CodeError
+from srcaps_lib.errors import CodeError, SettingsError
 from srcaps_lib.fit import Batch, Step, Terms
 from srcaps_lib.losses.building import LOSSES
 from srcaps_lib.models.building import MODELS
@@ -17,7 +18,14 @@ from srcaps_lib.upscale.probe_picture import bicubic_probe_psnr, probe_psnr
 from srcaps_lib.workbook.hardware import DTYPES, gpu_convolutions, has_lost_its_gpu, working_on
 from srcaps_lib.workbook.networks.building import Trained, build_network
 from srcaps_lib.workbook.networks.cost import count_parameters, multiply_adds_per_pixel
-from srcaps_lib.workbook.networks.probing import evaluating, harsh_picture, is_same_output, perturbed_weights, pictures
+from srcaps_lib.workbook.networks.probing import (
+    check_output,
+    evaluating,
+    harsh_picture,
+    is_same_output,
+    perturbed_weights,
+    pictures,
+)
 from srcaps_lib.workbook.networks.starting_weights import seeded
 from srcaps_lib.workbook.own_code.faults import explained
 from srcaps_lib.workbook.own_code.fingerprints import Fingerprint, fresh_copy
@@ -36,6 +44,7 @@ from srcaps_lib.workbook.training.trainee import Trainee, code_of, fingerprint_o
 
 _BATCH = 2
 _ODD_SIZE = 37, 41
+_USUAL_SIDES = 8, 16, 24, 32, 48, 64
 _WORST_INTERPOLATOR = 3.0  # dB under bicubic. Repeating each pixel is within that.
 # Measured on a CPU, in bytes: a process with torch, and the peak over what the backward pass is handed.
 _PROCESS, _PEAK_OVER_SAVED = 1.2e9, {"float32": 1.35, "bf16": 1.1, "float16": 1.1}
@@ -82,11 +91,15 @@ def rehearse(recipe: Recipe, trained: Trained | None, device: torch.device) -> R
     budget, before = recipe.budget, fingerprint_of(recipe)
     side = probe_side(recipe) * budget.scale
     with fresh_copy(code_of(recipe)), working_on(device), seeded(), gpu_convolutions(tuned=False):
-        trainee = Trainee(recipe.with_budget(patch_size=side), 0, device, trained)
-        network, parameters = trainee.network, count_parameters(trainee.network)
         hr = torch.rand(_BATCH, 3, side, side).to(device)
         lr = hr[..., :: budget.scale, :: budget.scale].contiguous()
-        _check_network(recipe, network, lr)
+        try:
+            trainee = Trainee(recipe.with_budget(patch_size=side), 0, device, trained)
+            _check_network(recipe, trainee.network, lr)
+        except CodeError:
+            _check_patches_fit(recipe, trained)
+            raise
+        network, parameters = trainee.network, count_parameters(trainee.network)
         with explained(f"The network of {recipe.label} cannot enlarge a picture of 40x40"):
             gain = probe_psnr(network, budget.scale) - bicubic_probe_psnr(budget.scale)
             cost = multiply_adds_per_pixel(network, lr.shape[2])
@@ -143,19 +156,32 @@ def _check_network(recipe: Recipe, network: nn.Module, lr: Tensor) -> None:
             raise CodeError(f"multi_scale does not apply to {recipe.label}, since it would bypass its own forward.")
 
 
+def _check_patches_fit(recipe: Recipe, trained: Trained | None) -> None:
+    """Windows, pooling and mirrored padding each need an input of some size."""
+    scale, side = recipe.budget.scale, probe_side(recipe)
+    with explained(f"The network of {recipe.label} cannot be built"):
+        network = build_network(recipe.architecture, scale, trained)
+
+    def takes(side: int) -> bool:
+        with suppress(Exception), torch.no_grad():
+            return network(pictures(side)).shape[2:] == (scale * side,) * 2
+        return False
+
+    if not takes(side) and (enough := next((each for each in _USUAL_SIDES if each > side and takes(each)), None)):
+        raise SettingsError(
+            f"{recipe.network_label} cannot take the {side} px inputs of patch_size {recipe.budget.patch_size}, but it "
+            f"takes {enough} px. Set patch_size to {enough * scale}."
+        )
+
+
 def _check_output(recipe: Recipe, model: nn.Module, image: Tensor) -> Tensor:
-    count, colours, height, width = image.shape
     what = named("model", recipe.model, MODELS.get(recipe.model, model))
-    failure = f"{what} cannot enlarge a picture of {width}x{height}"
+    failure = f"{what} cannot enlarge a picture of {image.shape[3]}x{image.shape[2]}"
     if not model.training:
         failure += " in eval mode. Test pictures have any size, so it may need to pad its input and crop its output"
     with explained(failure):
         output = model(image.clone(memory_format=torch.contiguous_format))
-    expected = count, colours, height * recipe.budget.scale, width * recipe.budget.scale
-    if not isinstance(output, Tensor):
-        raise CodeError(f"{what} must return one batch of images, but returned {type(output).__name__}.")
-    if output.shape != expected:
-        raise CodeError(f"{what} turns {tuple(image.shape)} into {tuple(output.shape)}, not {expected}.")
+    check_output(output, image, recipe.budget.scale, what)
     return output
 
 

@@ -192,6 +192,9 @@ class _Training:
             if row:
                 self.history.append(row)
                 self.log(row)
+            if step % (self.job.settings.keep_every or steps) == 0 and step < steps:
+                self.validated.load_state_dict(self.trainee.result)
+                self.run.keep_weights(step, self.trainee.result, output_sample(self.validated, self.job.recipe))
             interval = self.job.settings.checkpoint_seconds or checkpoint_interval(self.seconds)
             if validates or time.monotonic() - self.saved_at >= interval:
                 self._save()

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Iterable
-from functools import partial
 from typing import Any
 
 import torch
@@ -12,7 +11,7 @@ from srcaps_lib.augmentations import NO_AUGMENTATION, Augmentation
 from srcaps_lib.fit import Batch, Terms, fit
 from srcaps_lib.images.resizing import downscale
 from srcaps_lib.losses.building import WeightedSum
-from srcaps_lib.optimizers import SCHEDULES, Average, build_optimizer, find_optimizer
+from srcaps_lib.optimizers import Average, build_optimizer, find_optimizer
 from srcaps_lib.patches import Patches
 from srcaps_lib.seeding import seed_for
 from srcaps_lib.workbook.data.degradation import NONE, degrade
@@ -58,7 +57,7 @@ class Trainee:
         if (name := budget.augmentation) != NO_AUGMENTATION:
             with explained(f"The augmentation {name} cannot be built"), seeded(seed_for(seed, "batches")):
                 self.augmentation = Augmentation(name, recipe.keywords_of("augmentation", name), budget.patch_size)
-        self.schedule = partial(SCHEDULES[budget.schedule], **recipe.keywords_of("schedule", budget.schedule))
+        self.schedule = recipe.schedule
         self.loss_learns = any(weights.requires_grad for weights in self.loss.parameters())
         rates = budget.learning_rate, budget.beta2, self.loss, budget.loss_learning_rate if self.loss_learns else None
         with explained(f"{recipe.label} cannot take a step with {budget.optimizer}"):
