@@ -20,21 +20,21 @@ from srcaps_lib.workbook import storage
 from srcaps_lib.workbook.runs import Run
 from srcaps_lib.workbook.runs.run import TUNING_SEED
 from srcaps_lib.workbook.settings import read_request
+from srcaps_lib.workbook.settings.kinds import CONTROL
 from srcaps_lib.workbook.studies.defaults import LONGEST_TRIAL, settle
 from srcaps_lib.workbook.studies.designs import studies_of
 from srcaps_lib.workbook.studies.planning import plan_for
-from srcaps_lib.workbook.workers.completion import complete
+from srcaps_lib.workbook.workers.pool import open_workers
 
-_NETWORKS: dict[str, dict[str, Any]] = {
+_OURS: dict[str, dict[str, Any]] = {
     **{model: {"model": model} for model in ("srcaps", "edsr", "rdn", "rcan", "wdsr", "srcnn")},
     "deep edsr": {"model": "edsr", "blocks": 16},
     "wide edsr": {"model": "edsr", "features": 64, "blocks": 4},
     "deep srcaps": {"model": "srcaps", "features": 16, "blocks": 8},
     "wide wdsr": {"model": "wdsr", "features": 64, "blocks": 3},
-    "swinir": {"model": "swinir"},
-    "safmn": {"model": "safmn"},
 }
-_AT_LENGTH = ("srcaps", "edsr", "deep edsr")
+_OTHERS = {model: {"model": model} for model in ("swinir", "safmn")}
+_AT_LENGTH = {name: _OURS[name] for name in ("srcaps", "edsr", "deep edsr")}
 _PATCH_SIZES = {4: 60, 2: 32}
 
 
@@ -44,38 +44,41 @@ def _register_others_networks() -> None:
     MODELS["safmn"] = partial(SAFMN, dim=36, n_blocks=4)
 
 
-def _scores_by_rate(settings: dict[str, Any]) -> tuple[float, dict[float, float]]:
-    """The default rate, and the PSNR on Set5 at each rate that was tried, or else at half and twice the default."""
-    studies = studies_of("train", read_request(settings, "train"))
-    plan = plan_for(studies)
-    (settled,) = settle(studies, plan, lambda jobs: {label: complete(job) for label, job in jobs.items()})
-    (arm,) = settled.study.arms.values()
-    default = plan.job(arm, TUNING_SEED).recipe.budget.learning_rate
-    tried = [rate for tuning in settled.rate_trials.values() if arm.steps <= LONGEST_TRIAL for rate in tuning.curve]
-    scores = {}
-    for rate in tried or (default / 2, default, 2 * default):
-        outcome = complete(plan.job(arm.changed(learning_rate=rate), TUNING_SEED))
-        scores[rate] = float("nan") if isinstance(outcome, str) else outcome.value.mean()
-    return default, scores
+def _scores_by_rate(networks: dict[str, dict[str, Any]], shared: dict[str, Any]) -> pd.DataFrame:
+    """The PSNR on Set5 at each rate that was tried, or else at the default rate, half of it and twice it."""
+    first, *others = networks
+    arms = {CONTROL: networks[first]} | {name: networks[name] for name in others}
+    studies = studies_of("ablation", read_request(shared | {"arms": arms}, "ablation"))
+    plan, rows, jobs = plan_for(studies), [], {}
+    with open_workers(plan.settings, plan.capacity) as workers:
+        (settled,) = settle(studies, plan, workers.complete)
+        for name, (label, arm) in zip(networks, settled.study.arms.items(), strict=True):
+            default = plan.job(arm, TUNING_SEED).recipe.budget.learning_rate
+            trials = settled.rate_trials.get(label) if arm.steps <= LONGEST_TRIAL else None
+            for rate in trials.curve if trials else (default / 2, default, 2 * default):
+                rows.append((name, arm.scale, arm.steps, rate, rate == default))
+                jobs[f"{name} at {rate:g}"] = plan.job(arm.changed(learning_rate=rate), TUNING_SEED)
+        outcomes = workers.complete(jobs)
+    scores = [None if isinstance(outcomes[label], str) else outcomes[label].value.mean() for label in jobs]
+    return pd.DataFrame(rows, columns=["network", "scale", "steps", "learning_rate", "is_default"]).assign(psnr=scores)
 
 
 def from_scratch(steps: int = 600) -> None:
     """The rate is chosen on the built-in validation pictures, and only then judged on Set5."""
     _register_others_networks()
     shared = {"train_data": [data("T91"), data("BSDS200")], "exclude": "302003.jpg", "test_data": data("Set5")}
-    shared |= {"steps": steps, "protocols": "y", "metrics": "psnr", "validations": 1}
-    rows = []
-    for scale, name in product(_PATCH_SIZES, _NETWORKS) if steps <= LONGEST_TRIAL else product([4], _AT_LENGTH):
-        default, scores = _scores_by_rate(
-            shared | _NETWORKS[name] | {"scale": scale, "patch_size": _PATCH_SIZES[scale]}
-        )
-        rows += [(name, scale, steps, rate, rate == default, round(psnr, 3)) for rate, psnr in scores.items()]
-        table = pd.DataFrame(rows, columns=["network", "scale", "steps", "learning_rate", "is_default", "psnr"])
-        storage.write_csv(files.resolve(f"docs/findings/rates-{steps}.csv"), table)
-        gap = pd.Series(scores).max() - scores[default]
-        show(
-            f"{name}, x{scale}, {steps:,} steps, at {default:g}", f"{scores[default]:.3f} dB, {gap:.3f} under the best"
-        )
+    shared |= {"steps": steps, "protocols": "y", "metrics": "psnr", "validations": 1, "compile": False}
+    tables = []
+    # Others' networks go apart, since one that cannot begin as an interpolator makes all begin at random.
+    for scale, networks in product(_PATCH_SIZES, (_OURS, _OTHERS)) if steps <= LONGEST_TRIAL else [(4, _AT_LENGTH)]:
+        tables.append(_scores_by_rate(networks, shared | {"scale": scale, "patch_size": _PATCH_SIZES[scale]}))
+        storage.write_csv(files.resolve(f"docs/findings/rates-{steps}.csv"), pd.concat(tables).round({"psnr": 3}))
+        for name, rows in tables[-1].groupby("network", sort=False):
+            (default,) = rows[rows.is_default].itertuples()
+            show(
+                f"{name}, x{scale}, {steps:,} steps, at {default.learning_rate:g}",
+                f"{default.psnr:.3f} dB, {rows.psnr.max() - default.psnr:.3f} under the best",
+            )
 
 
 _FROM_T91 = ["t1", "t19", "t35", "t43", "t54", "t60", "t8", "tt19"]
