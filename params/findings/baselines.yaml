@@ -4,4 +4,5 @@ model: srcaps,edsr,rdn,rcan,wdsr,srcnn
 steps: 2400
 tune: null
 across: null
-compile: auto
+compile: false
+precision: float32
