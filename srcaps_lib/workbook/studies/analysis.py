@@ -209,6 +209,7 @@ def _by_test_set(
             primary=(name, *request.settings.primary),
             tests=(tests.subset(tests.entries, name, renamed_from=tests.name),) if tests else (),
             margin=request.settings.margin_in_use,
+            labels=request.settings.labels,
             meter=meter,
             families=pairing.families,
             budget=_budget_in_words(configs),

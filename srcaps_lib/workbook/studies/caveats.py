@@ -94,23 +94,23 @@ def _of_code(results: Results) -> Iterator[str]:
                     )
         if others := [run for run in results.runs[arm] if run.config.recipe.code != job.recipe.code]:
             yield (
-                f"Under reuse any, {len(others)} of the {len(results.runs[arm])} runs of {arm} were made by other code "
-                f"than today's. This has changed: {changes_since(others[0], job.rehearsal.pieces)}."
+                f"Under reuse any, {len(others)} of the {len(results.runs[arm])} runs of {results.name(arm)} were "
+                f"made by other code than today's. This has changed: {changes_since(others[0], job.rehearsal.pieces)}."
             )
         finished = [run for run in results.runs[arm] if run.is_done]
         if finished and "adaptive" not in job.recipe.terms:  # That one is meant to learn.
             trained, total = finished[0].loss_parameters
             if trained:
                 yield (
-                    f"The loss of {arm} was itself trained: {trained:,} of its {total:,} parameters. To keep a network "
-                    "inside it fixed, call its eval() or requires_grad_(False) in __init__."
+                    f"The loss of {results.name(arm)} was itself trained: {trained:,} of its {total:,} parameters. "
+                    "To keep a network inside it fixed, call its eval() or requires_grad_(False) in __init__."
                 )
 
 
 def _of_runs(results: Results) -> Iterator[str]:
     for arm, runs in results.runs.items():
         for failure in filter(None, (run.provenance.get("compile_failure") for run in runs)):
-            yield f"{arm} was trained without compilation, which failed: {failure}"
+            yield f"{results.name(arm)} was trained without compilation, which failed: {failure}"
 
 
 def _of_starts(results: Results) -> Iterator[str]:
@@ -121,14 +121,16 @@ def _of_starts(results: Results) -> Iterator[str]:
         control = results.controls.get(arm)
         if (images, control) in starts and abs(lead := psnr - starts[images, control]) > _FAIR_START:
             yield (
-                f"Before any training, {arm} is {abs(lead):.2f} dB {'ahead of' if lead > 0 else 'behind'} {control} on "
-                "validation. The arms do not begin equally good, so part of the difference may be the start's."
+                f"Before any training, {results.name(arm)} is {abs(lead):.2f} dB "
+                f"{'ahead of' if lead > 0 else 'behind'} {results.name(results.controls[arm])} on validation. "
+                "The arms do not begin equally good, so part of the difference may be the start's."
             )
 
 
 def _of_tunings(results: Results) -> Iterator[str]:
     for arm, tuning in results.tunings.items():
         if not tuning.problem and tuning.wider:
-            yield f"{arm}'s best {tuning.name}, {tuning.value(tuning.best):g}, is still at the edge of its grid."
-        if others := [other for other in results.jobs if other not in results.tunings]:
+            best = tuning.value(tuning.best)
+            yield f"{results.name(arm)}'s best {tuning.name}, {best:g}, is still at the edge of its grid."
+        if others := [results.name(other) for other in results.jobs if other not in results.tunings]:
             yield f"Not tuned, since they have no {tuning.name}: {', '.join(others)}."

@@ -171,8 +171,10 @@ def with_lower_rates(settled: Settled, plan: Plan) -> Settled | None:
         return None
     keys = {settled.rate_groups[arm] for arm in blown}
     rates = {arm: own[0].recipe.budget.learning_rate for arm, own in jobs.items() if settled.rate_groups[arm] in keys}
+    names = {arm: study.settings.labels.get(arm, arm) for arm in rates}
     note = (
-        f"A run of {', '.join(blown)} blew up at the rate {rates[blown[0]]:g}, so {', '.join(rates)} "
+        f"A run of {', '.join(names[arm] for arm in blown)} blew up at the rate {rates[blown[0]]:g}, "
+        f"so {', '.join(names.values())} "
         "trained again at half the rate."
     )
     print(note, flush=True)

@@ -178,7 +178,8 @@ def check_labels(settings: Settings, arms: Collection[str]) -> None:
     for name in settings.labels:
         if name not in (*arms, *FIELDS, *all_keywords()) and not name.endswith("(start)"):
             raise unknown("arm in labels:", name, arms)
-    if len(set(settings.labels.values())) < len(settings.labels):
+    names = {arm: arm for arm in arms} | settings.labels
+    if len(set(names.values())) < len(names):
         raise SettingsError("labels gives one name twice, so a table could not tell those apart.")
 
 

@@ -61,8 +61,9 @@ def _notes(arm: str, network: nn.Module) -> list[str]:
     return notes
 
 
-def _of_network(arm: str, network: nn.Module, seed: int | None = None) -> _Opened:
-    return _Opened(Replicate(arm, seed, network=network, origin=describe(network).origin), _notes(arm, network))
+def _of_network(arm: str, network: nn.Module, settings: Settings, seed: int | None = None) -> _Opened:
+    replicate = Replicate(arm, seed, network=network, origin=describe(network).origin)
+    return _Opened(replicate, _notes(settings.labels.get(arm, arm), network))
 
 
 def _open_module(arm: str, module: nn.Module, settings: Settings, tests: tuple[ImageSet, ...]) -> _Opened:
@@ -73,8 +74,8 @@ def _open_module(arm: str, module: nn.Module, settings: Settings, tests: tuple[I
     if describe(network).architecture is None:  # Any other was tried when it was opened, or was trained here.
         with explained(f"{arm} cannot enlarge a picture of 40x40"):
             reading, note = try_pixel_ranges(network, settings.scale)
-        note_down(network, notes=(f"{arm}: {note}",) if reading else ())
-    return _of_network(arm, network.to(find_device(settings.device)))
+        note_down(network, notes=(f"{settings.labels.get(arm, arm)}: {note}",) if reading else ())
+    return _of_network(arm, network.to(find_device(settings.device)), settings)
 
 
 def _open(arm: str, source: str, settings: Settings, tests: tuple[ImageSet, ...]) -> list[_Opened]:
@@ -86,13 +87,15 @@ def _open(arm: str, source: str, settings: Settings, tests: tuple[ImageSet, ...]
     source = source.replace(_ANY_SCALE, str(settings.scale))
     path = paths.method_path(source)
     if len(runs := Run.at(path)) > 1:
-        return [_of_network(arm, open_network(str(run.folder), settings, tests), run.config.seed) for run in runs]
+        return [
+            _of_network(arm, open_network(str(run.folder), settings, tests), settings, run.config.seed) for run in runs
+        ]
     if runs or path.is_file():
-        return [_of_network(arm, open_network(source, settings, tests))]
+        return [_of_network(arm, open_network(source, settings, tests), settings)]
     if path.is_dir():
         readers = {images.name: output_reader(path, images) for images in tests}
         replicate = Replicate(arm, None, read_output=lambda images, entry: readers[images.name](entry))
-        notes = [_unchecked(arm)]
+        notes = [_unchecked(settings.labels.get(arm, arm))]
         if (degradation := tests[0].degradation) != NONE:
             if not settings.images_saw_degradation:
                 raise SettingsError(
@@ -121,7 +124,7 @@ def compare_under_each(conditions: dict[Condition, Request], modules: Mapping[st
             raise SettingsError(f"None of the methods enlarges x{settings.scale}.")
         results = compare_methods(settings.changed(methods=present), modules)
         notes = list(results.notes)
-        if absent := [arm for arm in settings.methods if arm not in present]:
+        if absent := [results.name(arm) for arm in settings.methods if arm not in present]:
             notes.append(f"Left out, since they have nothing for x{settings.scale}: {', '.join(absent)}.")
         groups.append(replace(results, condition=condition, meter=meter, notes=notes))
     return groups
@@ -183,6 +186,7 @@ def compare_methods(settings: Settings, modules: Mapping[str, nn.Module] | None 
         primary=(tests[0].name, *settings.primary),
         tests=tests,
         margin=settings.margin_in_use,
+        labels=settings.labels,
         crop=crop,
         notes=list(dict.fromkeys(notes)),
         bicubic_score=_bicubic_score(replicates, tests[0], settings.primary),

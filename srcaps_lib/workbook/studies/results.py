@@ -92,6 +92,7 @@ class Results:
     tuned_settings: set[str] = field(default_factory=set)
     reused: set[Run] = field(default_factory=set)
     bicubic_score: float = math.nan  # Of the primary measure, for methods that were only scored.
+    labels: dict[str, str] = field(default_factory=dict)  # The user's own names, for arms and settings.
     crop: Crop | None = None
     meter: CostMeter = field(default_factory=CostMeter)
     notes: list[str] = field(default_factory=list)
@@ -107,6 +108,12 @@ class Results:
     @cached_property
     def arms(self) -> list[str]:
         return list(dict.fromkeys(replicate.arm for replicate in self.replicates))
+
+    def name(self, arm: str) -> str:
+        """What a reader sees. An ensemble is named after its network."""
+        if arm not in self.labels and arm.endswith("+") and arm[:-1] in self.arms:
+            return f"{self.name(arm[:-1])}+"
+        return self.labels.get(arm, arm)
 
     @cached_property
     def scores(self) -> pd.DataFrame:

@@ -230,6 +230,7 @@ def _results(settled: Settled, plan: Plan, finished: Finished, meter: CostMeter)
         rate_trials=settled.rate_trials,
         arms_at_our_rates=set(settled.rate_groups),
         tuned_settings={tuning.name for tuning in tunings.values()},
+        labels=settings.labels,
         crop=chosen_crop(settings.crop, tests),
         meter=meter,
     )
