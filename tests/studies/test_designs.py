@@ -13,7 +13,7 @@ from srcaps_lib.workbook.runs import TUNING_SEED, Run
 from srcaps_lib.workbook.studies import planning
 from srcaps_lib.workbook.studies.designs import studies_of
 from srcaps_lib.workbook.studies.planning import plan_for
-from srcaps_lib.workbook.studies.tuning import MOST_TRIALS, tunings_of
+from srcaps_lib.workbook.studies.tuning import MOST_TRIALS, run_trials, tunings_of
 from srcaps_lib.workbook.workers import completion
 from tests.helpers import first_jobs, only, results_of
 
@@ -86,7 +86,7 @@ def test_conditions_are_the_separate_studies(brief):
         assert list(report.scores.query(f"condition == 'scale={scale}'").value) == pytest.approx(list(alone.value))
     summary = pd.read_csv(report.save_report().with_name("summary.csv"))
     assert list(summary.dropna(subset="verdict").condition) == ["scale=4"]
-    assert "at one shared rate" in report.finding and "The effect of l2" in str(report)
+    assert "under scale=4" in report.finding
 
 
 def test_an_arm_that_starts_elsewhere_is_said_to(brief):
@@ -111,7 +111,7 @@ def tuned_on(settings, name, peaks):
                 job.run.mark_diverged("NaN")
         return outcomes
 
-    tune([(study, tunings)], complete)
+    run_trials([tunings], complete)
     return list(tunings.values())
 
 
@@ -120,14 +120,14 @@ def test_the_grid_widens_to_each_arms_best_with_equal_effort(tiny):
     tunings = tuned_on(tiny(learning_rate=1e-3), "learning_rate", peaks)
     assert len({len(tuning.scores) for tuning in tunings}) == 1
     for tuning, peak in zip(tunings, peaks.values(), strict=True):
-        assert tuning.chosen.learning_rate == pytest.approx(peak, rel=0.2) and not tuning.wider and not tuning.problem
+        assert tuning.value(tuning.best) == pytest.approx(peak, rel=0.2) and not tuning.wider and not tuning.problem
 
 
 def test_tuning_stops_at_a_limit_and_within_what_a_setting_allows(tiny):
     endless, _ = tuned_on(tiny(), "learning_rate", {"l1": 1e6, "l2": 1e-3})
     assert len(endless.scores) == MOST_TRIALS and endless.wider
     low, high = tuned_on(tiny(routing_iterations=2), "routing_iterations", {"l1": 1, "l2": 40})
-    assert (low.chosen.routing_iterations, high.chosen.routing_iterations) == (1, 16)
+    assert (low.value(low.best), high.value(high.best)) == (1, 16)
     assert all(0 < value < 1 for value in tuned_on(tiny(), "beta2", {"l1": 1, "l2": 0.8})[0].curve)
 
 

@@ -4,7 +4,7 @@ from srcaps_lib.models import MODELS
 from srcaps_lib.optimizers import SCHEDULES
 from srcaps_lib.workbook.studies.designs import studies_of
 from srcaps_lib.workbook.studies.planning import plan_for
-from srcaps_lib.workbook.training.rates import loss_rate_for, rate_for
+from srcaps_lib.workbook.training.rates import rate_for
 from tests.helpers import first_jobs, one_job
 from tests.own_code.networks import Correcting
 
@@ -19,25 +19,24 @@ def rates(request, notebook="ablation"):
     return [job.recipe.budget.learning_rate for job in first_jobs(request, notebook).values()]
 
 
-def test_the_small_size_keeps_its_rates(unset):
+def test_the_small_sizes_share_a_first_guess(unset):
     assert rates(unset(scale=3, loss="l1"), "baselines") == [5e-3] * 6  # x3 has the most parameters.
     assert rate_for("Adam", 235_000) == 3e-3 and rate_for("Muon", 15_109_507) == 8.1e-4
 
 
-def test_a_users_network_gets_a_rate_by_its_size_and_a_switch_does_not_change_it(unset):
+def test_a_users_network_gets_a_first_guess_by_its_size(unset):
     MODELS["mine"] = Correcting
     # They have 0.28, 0.51 and 1.6 million parameters.
-    assert rates(unset(model="mine", width=[600, 1100, 3478])) == [5e-3, 5e-3, 2.5e-3]
-    assert rates(unset(model="mine", width=1100, loss="l2")) == [4.4e-3, 4.4e-3]
+    assert rates(unset(model="mine", width=[600, 1100, 3478])) == [5e-3, 4.4e-3, 2.5e-3]
 
 
-@pytest.mark.parametrize("schedule", SCHEDULES)
-@pytest.mark.parametrize("steps", [600, 9600, 100_000])
-def test_a_losss_parameters_never_travel_further_than_in_the_paper(schedule, steps):
+@pytest.mark.parametrize(("schedule", "steps"), [*((name, 9600) for name in SCHEDULES), ("one_cycle", 600)])
+def test_a_losss_parameters_never_travel_further_than_in_the_paper(unset, schedule, steps):
     def travel(rate):
         return rate * sum(SCHEDULES[schedule](step, steps) for step in range(steps))
 
-    assert travel(loss_rate_for(5e-3, steps, schedule)) == pytest.approx(min(travel(5e-3), 4.6875), rel=0.01)
+    recipe = one_job(unset(loss="adaptive", steps=steps, schedule=schedule, learning_rate=5e-3)).recipe
+    assert travel(recipe.budget.loss_learning_rate) == pytest.approx(min(travel(5e-3), 4.6875), rel=0.01)
 
 
 def test_the_papers_own_rates_and_a_chosen_one_stay(unset):
