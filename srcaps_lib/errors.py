@@ -45,10 +45,6 @@ class Interrupted(KeyboardInterrupt):
         return [str(self)]
 
 
-class BusyError(Exception):
-    """Another live process holds a lock."""
-
-
 def unknown(kind: str, name: str, choices: Iterable[str]) -> SettingsError:
     """The error for a name that is not among `choices`, with the closest one that is."""
     names = list(choices)

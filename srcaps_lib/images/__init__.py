@@ -5,7 +5,6 @@ from srcaps_lib.images.resizing import bicubic, crop_to_multiple, downscale, qua
 from srcaps_lib.images.tensors import (
     IMAGE_SUFFIXES,
     encode,
-    on_background,
     read_image,
     to_pixels,
     to_tensor,
@@ -19,7 +18,6 @@ __all__ = [
     "crop_to_multiple",
     "downscale",
     "encode",
-    "on_background",
     "quantize",
     "read_image",
     "read_photo",

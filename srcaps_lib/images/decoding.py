@@ -6,7 +6,6 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import cv2
 import imagecodecs
 import numpy as np
 import tifffile
@@ -14,7 +13,6 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageCms, TiffImagePlugin, UnidentifiedImageError
 
 from srcaps_lib.errors import DataError
-from srcaps_lib.images.colour_tags import avif_colour_codes, leading_chunks
 
 MAX_PIXELS = 250_000_000
 # Pillow checks the size in the header, before it decodes, and refuses at twice this value.
@@ -22,13 +20,9 @@ Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS or 0, MAX_PIXELS)
 
 # EXIF orientation: (swap the axes, then flip rows, then flip columns).
 _ORIENTATIONS = {2: (0, 0, 1), 3: (0, 1, 1), 4: (0, 1, 0), 5: (1, 0, 0), 6: (1, 0, 1), 7: (1, 1, 1), 8: (1, 1, 0)}
-_COLOUR_CHUNKS = (b"gAMA", b"cHRM", b"sRGB", b"cICP", b"mDCV", b"cLLI")
 _UNKNOWN_RANGE = "has signed, 32-bit or floating-point pixels, whose range is unknown. Save 8 or 16 bits."
 _TOO_LARGE = f"is larger than the limit of {MAX_PIXELS // 10**6} megapixels."
 MORE_PAGES = "Only its first page or frame was read."
-_HDR_CURVES = (16, 18)  # The colour codes of PQ and HLG.
-_HDR_AT_EIGHT_BITS = "It is an HDR picture that was read at 8 bits, so smooth parts may show bands."
-_FAINT = 32  # A pixel this many times more transparent than a neighbour hardly shows, so its colour may be anything.
 
 
 class NotAPictureError(DataError):
@@ -60,19 +54,6 @@ class Photo:
     @property
     def rgb(self) -> NDArray[Any]:
         return self.pixels[..., :1].repeat(3, axis=2) if self.is_grey else self.pixels[..., :3]
-
-    def with_visible_colours(self) -> "Photo":
-        """Hidden pixels take the nearest visible colour. Their own would be spread into the edge as a fringe."""
-        if not self.has_alpha:
-            return self
-        alpha = self.pixels[..., -1]
-        hidden = alpha <= cv2.dilate(alpha, np.ones((3, 3))) // _FAINT
-        if hidden.all() or not hidden.any():
-            return self
-        from scipy import ndimage  # Few pictures need it, and every process would wait for it.
-
-        rows, columns = ndimage.distance_transform_edt(hidden, return_distances=False, return_indices=True)
-        return replace(self, pixels=np.dstack([self.pixels[rows, columns, :-1], alpha]))
 
 
 def read_photo(path: str | os.PathLike[str]) -> Photo:
@@ -115,9 +96,9 @@ def _read_with_pillow(path: Path) -> Photo:
         if file.width * file.height > MAX_PIXELS:
             raise DataError(f"{path} {_TOO_LARGE}")
         profile = file.info.get("icc_profile") or None
-        chunks = dict(leading_chunks(path))
+        has_colour_key = "transparency" in file.info and file.mode != "P"
         # Pillow also misses a transparent colour that has other than 8 bits.
-        if chunks and (";16" in file.tile[0].args or (b"tRNS" in chunks and file.mode != "P")):
+        if file.format == "PNG" and (";16" in file.tile[0].args or has_colour_key):
             file.load()  # Raises on a truncated file.
             pixels = imagecodecs.png_decode(path.read_bytes())
         elif file.mode.startswith("I;16") or (file.mode, file.format) == ("I", "PPM"):
@@ -131,25 +112,10 @@ def _read_with_pillow(path: Path) -> Photo:
         else:
             colour = "L" if file.mode in ("1", "L", "LA") else "RGB"
             pixels = np.asarray(file.convert(f"{colour}A" if file.has_transparency_data else colour))
-        kept = {name: chunks[name] for name in _COLOUR_CHUNKS if name in chunks}
-        notes = []
-        if not profile and (codes := _colour_codes(file, path)):
-            kept[b"cICP"] = bytes([*codes, 0, 1])  # The pixels are now RGB, at full range.
-            if codes[1] in _HDR_CURVES:
-                notes.append(_HDR_AT_EIGHT_BITS)
-        if file.format != "MPO" and getattr(file, "is_animated", False):
-            notes.append(MORE_PAGES)
-        photo = Photo(np.atleast_3d(pixels), profile, kept, tuple(map(float, file.info.get("dpi", ()))), tuple(notes))
+        notes = (MORE_PAGES,) if file.format != "MPO" and getattr(file, "is_animated", False) else ()
+        photo = Photo(np.atleast_3d(pixels), profile, dpi=tuple(map(float, file.info.get("dpi", ()))), notes=notes)
         # Pillow turns a TIFF upright as it loads, and then drops the tag.
         return _upright(photo, file.getexif().get(ExifTags.Base.Orientation))
-
-
-def _colour_codes(file: Any, path: Path) -> tuple[int, int] | None:
-    """The primaries and the transfer curve that a HEIC or AVIF file names."""
-    if file.format == "AVIF":
-        return avif_colour_codes(path)
-    codes = file.info.get("nclx_profile")
-    return (codes["color_primaries"], codes["transfer_characteristics"]) if codes else None
 
 
 def _read_tiff(path: Path) -> Photo:

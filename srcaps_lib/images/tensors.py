@@ -12,10 +12,9 @@ from torch import Tensor
 
 from srcaps_lib.errors import DataError
 from srcaps_lib.files import write_file
-from srcaps_lib.images.decoding import Photo, read_photo
+from srcaps_lib.images.decoding import read_photo
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp")
-PAGE_GREY = 240 / 255
 
 
 def to_tensor(pixels: NDArray[Any]) -> Tensor:
@@ -38,16 +37,6 @@ def to_pixels(image: Tensor, dtype: Any = np.uint8) -> NDArray[Any]:
 def read_image(path: str | os.PathLike[str]) -> Tensor:
     """Any supported file as upright RGB (3, H, W) in [0, 1]. Alpha is dropped."""
     return to_tensor(read_photo(path).rgb).contiguous()
-
-
-def on_background(photo: Photo) -> Tensor:
-    """RGB (3, H, W) as it looks on a light grey page."""
-    image = to_tensor(photo.rgb).contiguous()
-    return on_page(image, to_tensor(photo.pixels[..., -1:])) if photo.has_alpha else image
-
-
-def on_page(image: Tensor, opacity: Tensor) -> Tensor:
-    return PAGE_GREY + (image - PAGE_GREY) * opacity
 
 
 def write_image(path: str | os.PathLike[str], image: Tensor) -> None:

@@ -15,14 +15,15 @@ from torch import Tensor, nn
 from srcaps_lib import files
 from srcaps_lib.errors import DataError, SettingsError, StorageError
 from srcaps_lib.files import storage_errors, write_file
-from srcaps_lib.images import IMAGE_SUFFIXES, Photo, bicubic, on_background, read_photo
-from srcaps_lib.images.colour_tags import encode_png, leading_chunks
+from srcaps_lib.images import IMAGE_SUFFIXES, Photo, bicubic
 from srcaps_lib.images.decoding import NotAPictureError
+from srcaps_lib.upscale.colour_tags import encode_png, leading_chunks, read_tagged_photo
 from srcaps_lib.upscale.enlarging import ApproximateTilingWarning, checked_factor
 from srcaps_lib.upscale.pixels import enlarge_photo
 from srcaps_lib.workbook.crops import busiest_window
 from srcaps_lib.workbook.data.names import name_key
 from srcaps_lib.workbook.data.sources import built_in_photo
+from srcaps_lib.workbook.data.transparency import on_background
 from srcaps_lib.workbook.progress import Progress
 from srcaps_lib.workbook.storage import numbered
 
@@ -70,7 +71,7 @@ def enlarge_files(
         show(0)
         try:
             with warnings.catch_warnings(record=True, action="always", category=ApproximateTilingWarning) as caught:
-                photo = read_photo(path)
+                photo = read_tagged_photo(path)
                 enlarged = enlarge_photo(model, photo, factor, ensemble, precision, show)
             tiling = {str(w.message) for w in caught or () if w.category is ApproximateTilingWarning}
             has_room = sum(result.preview is not None for result in results) < _PREVIEWS

@@ -11,6 +11,7 @@ from srcaps_lib.models.layers import COLOURS, Bicubic
 from srcaps_lib.upscale.enlarging import check_output_size, for_each_tile, upscale
 from srcaps_lib.workbook.crops import widened
 from srcaps_lib.workbook.data.levels import FULL_RANGE, used_levels, usual_extremes
+from srcaps_lib.workbook.data.transparency import with_visible_colours
 
 
 def enlarge_photo(
@@ -25,7 +26,7 @@ def enlarge_photo(
     height, width, channels = photo.pixels.shape
     check_output_size(height, width, factor)
     pixels = np.empty((height * factor, width * factor, channels), photo.pixels.dtype)
-    source = photo.with_visible_colours().pixels
+    source = with_visible_colours(photo).pixels
     colours = channels - 1 if photo.has_alpha else channels
     low, high = 0.0, 1.0
     if photo.is_deep:

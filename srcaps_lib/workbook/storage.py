@@ -17,10 +17,14 @@ import numpy as np
 import pandas as pd
 from filelock import FileLock, Timeout
 
-from srcaps_lib.errors import BusyError, StorageError, WriteError
+from srcaps_lib.errors import StorageError, WriteError
 from srcaps_lib.files import PARTIAL_SUFFIX, storage_errors, write_file
 
 _FORMULA_START = r"^(?=[=+\-@\t\r'])"
+
+
+class BusyError(Exception):
+    """Another live process holds a lock."""
 
 
 @contextmanager

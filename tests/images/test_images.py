@@ -11,7 +11,8 @@ import torch
 from PIL import Image, ImageOps
 
 from srcaps_lib.errors import DataError
-from srcaps_lib.images import decoding, downscale, on_background, read_image, read_photo, write_image
+from srcaps_lib.images import decoding, downscale, read_image, read_photo, write_image
+from srcaps_lib.workbook.data.transparency import on_background
 from tests.helpers import picture, save, tensor
 
 RGB = picture(20, 30)
@@ -142,7 +143,7 @@ def test_heic_is_read_upright_with_its_colour_space(monkeypatch):
     exif[274] = 6
     options = {"quality": -1, "chroma": 444, "color_primaries": 12, "transfer_characteristics": 13}
     pillow_heif.from_pillow(Image.fromarray(RGB)).save("a.heic", exif=exif.tobytes(), **options)
-    photo = read_photo("a.heic")
+    photo = read_tagged_photo(Path("a.heic"))
     np.testing.assert_allclose(photo.pixels, np.rot90(RGB, -1).astype(int), atol=3)
     assert photo.colour_chunks == {b"cICP": bytes([12, 13, 0, 1])}
     monkeypatch.setattr(decoding, "find_spec", lambda name: None)

@@ -10,13 +10,14 @@ import torch
 from PIL import Image, ImageCms, PngImagePlugin
 
 from srcaps_lib.errors import DataError
-from srcaps_lib.images import Photo, bicubic, downscale, on_background, read_image, read_photo, to_pixels, to_tensor
-from srcaps_lib.images.colour_tags import leading_chunks
+from srcaps_lib.images import Photo, bicubic, downscale, read_image, read_photo, to_pixels, to_tensor
 from srcaps_lib.models.layers import Bicubic
 from srcaps_lib.upscale import load_model
+from srcaps_lib.upscale.colour_tags import leading_chunks
 from srcaps_lib.upscale.photos import encode_photo, enlarge_files
 from srcaps_lib.upscale.pixels import enlarge_photo
 from srcaps_lib.workbook.data.sources import built_in_photo
+from srcaps_lib.workbook.data.transparency import on_background
 from tests.helpers import picture, save, tiny_model
 
 

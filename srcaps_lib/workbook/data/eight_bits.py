@@ -5,9 +5,9 @@ import torch
 from numpy.typing import NDArray
 
 from srcaps_lib.images import Photo, to_pixels
-from srcaps_lib.images.tensors import on_page
 from srcaps_lib.patches import Pixels
 from srcaps_lib.workbook.data.levels import FULL_RANGE, Levels, used_levels, usual_extremes
+from srcaps_lib.workbook.data.transparency import on_page, with_visible_colours
 
 _WIDENING = FULL_RANGE // 255  # From 8 bits to 16.
 
@@ -27,7 +27,7 @@ def visible_extremes(photo: Photo) -> tuple[int, int] | None:
     """None unless the photo has 16 bits and is not flat."""
     if not photo.is_deep:
         return None
-    colours = photo.with_visible_colours().rgb
+    colours = with_visible_colours(photo).rgb
     return usual_extremes(colours) if (colours != colours[0, 0]).any() else None
 
 

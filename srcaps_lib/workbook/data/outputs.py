@@ -7,7 +7,6 @@ from pathlib import Path
 from torch import Tensor
 
 from srcaps_lib.images import Photo, crop_to_multiple, to_pixels, to_tensor
-from srcaps_lib.images.tensors import PAGE_GREY
 from srcaps_lib.patches import Pixels
 from srcaps_lib.workbook.data.cache import Entry, ImageSet, refuse
 from srcaps_lib.workbook.data.eight_bits import to_eight_bits
@@ -16,6 +15,7 @@ from srcaps_lib.workbook.data.levels import FULL_RANGE
 from srcaps_lib.workbook.data.names import clean_text, files_by_key, picture_key, some
 from srcaps_lib.workbook.data.pair_alignment import has_swapped_colours
 from srcaps_lib.workbook.data.pairs import read_one_picture
+from srcaps_lib.workbook.data.transparency import PAGE_GREY
 
 
 def output_reader(folder: Path, images: ImageSet) -> Callable[[Entry], Tensor]:

@@ -3,10 +3,11 @@
 import re
 from contextlib import suppress
 
-from srcaps_lib.errors import BusyError, StorageError
+from srcaps_lib.errors import StorageError
 from srcaps_lib.files import storage_errors
 from srcaps_lib.workbook.runs.run import Run, locked
 from srcaps_lib.workbook.runs.scores import read_scores
+from srcaps_lib.workbook.storage import BusyError
 
 
 def can_spare_checkpoint(run: Run) -> bool:

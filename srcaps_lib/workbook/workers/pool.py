@@ -6,12 +6,13 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial
 
-from srcaps_lib.errors import BusyError, Interrupted, StorageError
+from srcaps_lib.errors import Interrupted, StorageError
 from srcaps_lib.workbook.hardware import gpu_convolutions, has_lost_its_gpu, reusing_memory, using_threads
 from srcaps_lib.workbook.networks.starting_weights import seeded
 from srcaps_lib.workbook.own_code.fingerprints import fresh_copy
 from srcaps_lib.workbook.progress import Progress
 from srcaps_lib.workbook.settings import Settings
+from srcaps_lib.workbook.storage import BusyError
 from srcaps_lib.workbook.training.job import Job
 from srcaps_lib.workbook.training.trainee import code_of
 from srcaps_lib.workbook.workers import cluster
