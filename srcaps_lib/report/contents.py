@@ -70,7 +70,7 @@ def of_study(notebook: str, request: Request, conditions: list[Results], title: 
         views |= _views(last, answers.effects) | _views(conditions, answers.conditions)
     views |= _views(conditions, trials.tuning)
     answer = list(views)
-    paper = Publication(conditions, last, request.settings.labels)
+    paper = Publication(conditions, last, request.settings.quoted)
     views |= _for_a_paper(paper)
     if notebook == "baselines":
         views |= {"results_table": paper.results_table}
@@ -115,14 +115,14 @@ def of_search(request: Request, tried: Trials, confirmed: list[Results]) -> Repo
 
 def of_evaluation(request: Request, conditions: list[Results]) -> Report:
     last = conditions[-1]
-    paper = Publication(conditions, last, request.settings.labels)
+    paper = Publication(conditions, last, request.settings.quoted)
     views: dict[str, View] = {"verdict": partial(answers.rankings, conditions)}
     views |= {"comparison_table": paper.comparison_table}
     views |= _views(last, answers.score_table, costs.quality_against_cost, *_OTHER_SCORES, *_PICTURES)
     return Report(
         "evaluate",
         "Scores of existing methods",
-        verdict_text.headline(last)[1],
+        verdict_text.headline(next(filter(verdict_text.below_bicubic, conditions), last))[1],
         request,
         views | {"methods": paper.methods} | _views(conditions, limits.limits),
         list(views)[:3],
@@ -162,7 +162,7 @@ def of_analysis(request: Request, groups: list[Results], notes: list[str]) -> Re
         # The largest group, with the other test sets that its runs were scored on.
         first_runs = {replicate.run for replicate in groups[0].replicates} - {None}
         of_these_runs = [group for group in groups if first_runs & {replicate.run for replicate in group.replicates}]
-        paper = Publication(of_these_runs, groups[0], request.settings.labels)
+        paper = Publication(of_these_runs, groups[0], request.settings.quoted)
         views |= _for_a_paper(paper) | {"methods": paper.methods}
         report.paper_files = paper.files
     else:

@@ -1,10 +1,10 @@
 """The answer in words: its headline, and what that rests on."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from srcaps_lib.report.wording import amount, difference_interval, judges, margin, measure_name, p_value
+from srcaps_lib.report.wording import amount, difference_interval, fft_losses, judges, margin, measure_name, p_value
 from srcaps_lib.workbook.data.names import some
 from srcaps_lib.workbook.settings.kinds import CONTROL
 from srcaps_lib.workbook.studies.designs import LINEAR_FILTER, setting_label
@@ -25,14 +25,14 @@ _TRENDS = {
 def question(results: Results) -> str:
     ideas, first = list(results.controls), next(iter(results.jobs.values()))
     model = first.start.name if first.start else first.recipe.model.replace("srcaps", "SRCaps")
-    return f"Does {ideas[0]} help {model}?" if len(ideas) == 1 else f"Which of {len(ideas)} ideas help {model}?"
+    if len(ideas) == 1:
+        return f"Does {results.name(ideas[0])} help {model}?"
+    return f"Which of {len(ideas)} ideas help {model}?"
 
 
 def failures(results: Results) -> list[str]:
     where = f"{results.condition}, " if results.condition else ""
-    return [
-        f"{where}{replicate.arm}, seed {replicate.seed}, failed: {replicate.failure}" for replicate in results.failures
-    ]
+    return [f"{where}{results.name(each.arm)}, seed {each.seed}, failed: {each.failure}" for each in results.failures]
 
 
 def fairness(results: Results) -> str:
@@ -54,21 +54,40 @@ def fairness(results: Results) -> str:
 def headline(results: Results) -> tuple[str, str]:
     """The kind of answer, and the answer in a sentence."""
     under = f", under {results.condition}" if results.condition else ""
-    if results.is_smoke_test and not results.failures:
-        return "", f"Everything ran{under}. This is a smoke test, whose scores mean nothing."
+    if results.is_smoke_test:
+        failed = [arm for arm in results.arms if results.failed(arm)]
+        outcome = f"Failed: not every run of {_names(results, failed)} finished" if failed else "Everything ran"
+        return "failed" if failed else "", f"{outcome}{under}. This is a smoke test, whose scores mean nothing."
+    if below := below_bicubic(results):
+        means = results.primary_rows.set_index("arm")["mean"]
+        scores = " and ".join(f"{results.name(arm)} {amount(means[arm], results.metric, False)}" for arm in below)
+        side = "Below" if results.metric.higher_is_better else "Worse than"
+        return "failed", f"{side} bicubic, which scores {_score(results, results.bicubic_score)}{under}: {scores}."
     troubles = _troubles(results)
     if troubles and all(map(results.obstacle, results.controls)):
         return "failed", f"{troubles}{under}."
     kind, sentence = _answer(results)
     sentence = ", ".join(filter(None, (sentence, fairness(results)))) + f"{under}."
-    if linear := [arm for arm in results.still_linear if not results.obstacle(arm)]:
+    if linear := [_name(results, arm) for arm in results.still_linear if not results.obstacle(arm)]:
         verb = "is" if len(linear) == 1 else "are"
         sentence += f" At this length, {some(linear, 3)} {verb} still no better than a linear filter."
     return kind, f"{sentence} {troubles}." if troubles else sentence
 
 
-def _name(arm: str) -> str:
-    return "the control" if arm == CONTROL else arm
+def below_bicubic(results: Results) -> list[str]:
+    """Of methods that were only scored, those that do worse by a difference that shows when it is printed."""
+    sign, digits = 1 if results.metric.higher_is_better else -1, 3 if results.metric.unit == "dB" else 6
+    rows = results.primary_rows
+    return list(rows.arm[(sign * (rows["mean"] - results.bicubic_score)).round(digits) < 0])
+
+
+def _name(results: Results, arm: str) -> str:
+    """Within a sentence."""
+    return "the control" if results.name(arm) == CONTROL else results.name(arm)
+
+
+def _names(results: Results, arms: Iterable[str]) -> str:
+    return ", ".join(_name(results, arm) for arm in arms)
 
 
 def _diverged(results: Results, arm: str) -> bool:
@@ -81,14 +100,14 @@ def _troubles(results: Results) -> str:
     unfinished = [arm for arm in results.arms if results.failed(arm) and arm not in untrained]
     parts = []
     if len(untrained) == 1:
-        parts.append(f"{_name(untrained[0])} did not train: a run {_ending(results, untrained[0])}")
+        parts.append(f"{_name(results, untrained[0])} did not train: a run {_ending(results, untrained[0])}")
     elif untrained:
-        parts.append(f"{len(untrained)} arms did not train: {', '.join(untrained)}")
+        parts.append(f"{len(untrained)} arms did not train: {_names(results, untrained)}")
     if blown := [arm for arm in results.blown_up if arm not in untrained]:
         run = results.blown_up[blown[0]]
         rate = run.config.recipe.budget.learning_rate
         parts.append(
-            f"A run of {', '.join(map(_name, blown))} blew up by step {run.blow_up:,}, at the rate {rate:g}, so "
+            f"A run of {_names(results, blown)} blew up by step {run.blow_up:,}, at the rate {rate:g}, so "
             f"it gets no verdict. Try -p learning_rate {rate / 2:g}"
         )
     controls = [
@@ -97,11 +116,11 @@ def _troubles(results: Results) -> str:
     if controls:
         steps = results.runs[controls[0]][0].config.recipe.budget.steps
         parts.append(
-            f"No verdict: after {steps:,} steps, {_name(controls[0])} has not clearly passed the best linear filter. "
-            f"Train longer, with -p steps {4 * steps}"
+            f"No verdict: after {steps:,} steps, {_name(results, controls[0])} has not clearly passed the best "
+            f"linear filter. Train longer, with -p steps {4 * steps}"
         )
     if unfinished:
-        parts.append(f"Failed: not every run of {', '.join(map(_name, unfinished))} finished")
+        parts.append(f"Failed: not every run of {_names(results, unfinished)} finished")
     return ". ".join(parts).replace("the control did", "The control did")
 
 
@@ -116,44 +135,44 @@ def _ending(results: Results, arm: str) -> str:
 
 
 def _score(results: Results, value: float) -> str:
-    return f"{amount(value, results.metric, signed=False)} {results.metric.label} ({results.primary[1].upper()})"
+    return f"{amount(value, results.metric, signed=False)} {measure_name(results)}"
 
 
 def _answer(results: Results) -> tuple[str, str]:
     metric, effects = results.metric, results.effects[results.effects.arm.map(results.obstacle).isna()]
     if effects.empty:
         row = results.primary_rows.iloc[-1]
-        return "", f"{row.arm} scores {_score(results, row['mean'])}"
+        return "", f"{results.name(row.arm)} scores {_score(results, row['mean'])}"
     if len(effects) > 1 and judges(results):
         counts = effects.verdict.value_counts()
         return "", f"Of {len(effects)} comparisons: " + ", ".join(f"{counts[k]} {k}" for k in _VERDICTS if k in counts)
 
     row = next(effects.sort_values("difference", ascending=not metric.higher_is_better).itertuples())
-    control, change = _name(row.control), amount(row.difference, metric)
+    arm, control, change = results.name(row.arm), _name(results, row.control), amount(row.difference, metric)
     if math.isnan(row.difference):
-        return "inconclusive", f"Inconclusive: {row.arm} cannot be compared with {control}"
+        return "inconclusive", f"Inconclusive: {arm} cannot be compared with {control}"
     if row.pairs == 1:
-        level = f"{row.arm} scores {_score(results, row.mean)}, {change} against {control}"
+        level = f"{arm} scores {_score(results, row.mean)}, {change} against {control}"
         return "", f"Inconclusive: {level}" if row.verdict and row.control != results.starts.get(row.arm) else level
     if row.difference_low == row.difference_high == 0:
-        return row.verdict, f"No difference: {row.arm} scores exactly as {control} does"
+        return row.verdict, f"No difference: {arm} scores exactly as {control} does"
     if row.verdict == "equivalent":
-        return row.verdict, f"{row.arm} is equivalent to {control}, within {margin(results)}"
+        return row.verdict, f"{arm} is equivalent to {control}, within {margin(results)}"
     if row.verdict == "inconclusive":
-        return row.verdict, f"Inconclusive: {row.arm} differs from {control} by {change}, which may be chance"
-    return row.verdict, f"{row.arm} is {row.verdict} than {control}, by {change.lstrip('+-')}"
+        return row.verdict, f"Inconclusive: {arm} differs from {control} by {change}, which may be chance"
+    return row.verdict, f"{arm} is {row.verdict} than {control}, by {change.lstrip('+-')}"
 
 
 def evidence(results: Results) -> list[str]:
     """What the headline rests on, and how far it holds."""
-    if results.is_smoke_test and not results.failures:
+    if results.is_smoke_test:
         return [*_of_the_control(results), *_of_the_budget(results)]
     parts = (
         causes,
         _of_the_linear_filter,
         _of_the_measure,
         _of_the_control,
-        _of_the_edge_weight,
+        _of_the_losses,
         _of_seeds,
         _of_the_budget,
     )
@@ -161,15 +180,21 @@ def evidence(results: Results) -> list[str]:
 
 
 def causes(results: Results) -> Iterator[str]:
-    """Why each arm did not train."""
-    for arm in results.arms:
+    """Why each arm did not train, or does worse than bicubic."""
+    if below := below_bicubic(results):
+        yield (
+            f"Before you use the scores of {_names(results, below)}, check the weights, the options that have no "
+            "weights, and the range and colour order of the pixels. A network that was trained for looks, or for other "
+            "inputs than these, can also score so."
+        )
+    for arm in [] if results.is_smoke_test else results.arms:
         if arm in results.shortfalls:
-            yield f"A run of {_name(arm)} {_ending(results, arm)}. {results.shortfalls[arm].cause}"
+            yield f"A run of {_name(results, arm)} {_ending(results, arm)}. {results.shortfalls[arm].cause}"
         elif _diverged(results, arm):
             budget = results.runs[arm][0].config.recipe.budget
             yield (
-                f"A run of {_name(arm)} diverged. Either its rate of {budget.learning_rate:g} is too high, or its loss "
-                "or network at times gives no finite number, as a root or a logarithm of zero or less does."
+                f"A run of {_name(results, arm)} diverged. Either its rate of {budget.learning_rate:g} is too high, "
+                "or its loss or network at times gives no finite number, as a root or a logarithm of zero or less does."
             )
 
 
@@ -195,7 +220,7 @@ def _these_pictures(results: Results) -> str:
 
 def _with_agreement(results: Results, arm: str, kind: str) -> str:
     agreeing, count = results.agreeing_images(arm)
-    return arm if kind == "equivalent" else f"{arm} (on {agreeing} of {count} pictures)"
+    return results.name(arm) + ("" if kind == "equivalent" else f" (on {agreeing} of {count} pictures)")
 
 
 def _of_one_verdict(results: Results, row: Any) -> str:
@@ -216,26 +241,29 @@ def _of_the_control(results: Results) -> Iterator[str]:
     control = results.jobs.get(CONTROL)
     if control is None:
         return
-    yield f"The control trains with the loss {control.recipe.loss}."
+    subject = "The control" if results.name(CONTROL) == CONTROL else f"The control, {results.name(CONTROL)},"
+    yield f"{subject} trains with the loss {control.recipe.loss}."
     labels = []
     for name, value in control.settings.given.items():
         for arm, job in results.jobs.items():
             if arm == setting_label(name, job.settings.value_of(name)):
                 labels.append(setting_label(name, value))
     if labels:
-        yield f"The control has {', '.join(dict.fromkeys(labels))}."
+        yield f"{subject} has {', '.join(dict.fromkeys(labels))}."
 
 
 def _of_the_linear_filter(results: Results) -> Iterator[str]:
     if results.still_linear:
         linear = results.primary_rows.set_index("arm")["mean"][LINEAR_FILTER]
+        arms = some([_name(results, arm) for arm in results.still_linear])
         yield (
             f"The best linear filter for these training pictures scores {_score(results, linear)}. Many networks learn "
-            f"it first, and gain more only later, so what {some(results.still_linear)} can do may not show yet."
+            f"it first, and gain more only later, so what {arms} can do may not show yet."
         )
 
 
-def _of_the_edge_weight(results: Results) -> Iterator[str]:
+def _of_the_losses(results: Results) -> Iterator[str]:
+    yield from fft_losses(job.recipe for job in results.jobs.values())
     if any(job.recipe.loss == "sobel_l1" for job in results.jobs.values()):
         yield (
             "sobel_l1 gives the edge term the weight 1, which is our choice. In the SRCaps authors' public code that "
@@ -248,14 +276,14 @@ def _of_seeds(results: Results) -> Iterator[str]:
     unpaired = [arm for arm in effects.arm if results.has_other_origin(arm)]
     if unpaired:
         yield (
-            f"{', '.join(unpaired)} and its control do not go back to the same trained network. A start that all "
-            "seeds share is one draw of luck, so there is no verdict. To get one, train several seeds of each start, "
-            "and name the folders that hold them."
+            f"{_names(results, unpaired)} and its control do not go back to the same trained network. A start that "
+            "all seeds share is one draw of luck, so there is no verdict. To get one, train several seeds of each "
+            "start, and name the folders that hold them."
         )
-    if (effects.pairs[~effects.arm.isin(unpaired)] == 1).any() and results.scores.seed.notna().any():
-        lone = effects.arm[(effects.pairs == 1) & ~effects.arm.isin(unpaired)]
-        which = "no difference here is" if len(lone) == len(effects) else f"the difference of {', '.join(lone)} is not"
-        yield f"With one seed, training variation is unmeasured, so {which} a finding."
+    lone = effects.arm[(effects.pairs == 1) & ~effects.arm.isin(unpaired)]
+    if len(lone) and results.scores.seed.notna().any():
+        which = "a difference here" if len(lone) == len(effects) else f"the difference of {_names(results, lone)}"
+        yield f"With one seed on either side, training variation is unmeasured, so {which} is not a finding."
     if results.look > 1:
         yield (
             f"This is look {results.look} at these arms. Each look is another chance of a false verdict, so this one "
@@ -265,7 +293,7 @@ def _of_seeds(results: Results) -> Iterator[str]:
     needs = []
     for row in effects.dropna(subset="seeds_needed").itertuples():
         seeds = f"over {MOST_SEEDS} seeds" if math.isinf(row.seeds_needed) else f"about {row.seeds_needed:.0f} seeds"
-        needs.append(f"{seeds} for {row.arm}" if len(effects) > 1 else seeds)
+        needs.append(f"{seeds} for {results.name(row.arm)}" if len(effects) > 1 else seeds)
     if needs and results.jobs:
         yield (
             f"Inconclusive does not mean no effect. An 80% chance of a verdict takes {'; '.join(needs)}. "
@@ -279,7 +307,7 @@ def _of_the_budget(results: Results) -> Iterator[str]:
     if len(budgets) > 1 and fairness(results).endswith("shared rate"):
         yield f"All arms had the learning rate {budgets[0].learning_rate:g}, which may suit one better than another."
     elif len({budget.learning_rate for budget in budgets}) > 1:
-        rates = (f"{job.recipe.budget.learning_rate:g} for {_name(arm)}" for arm, job in results.jobs.items())
+        rates = (f"{job.recipe.budget.learning_rate:g} for {_name(results, arm)}" for arm, job in results.jobs.items())
         yield f"The learning rates were {', '.join(rates)}."
     if results.budget:
         is_shared = len({(str(budget), budget.start, budget.start_weights) for budget in budgets}) <= 1
@@ -289,10 +317,11 @@ def _of_the_budget(results: Results) -> Iterator[str]:
 def trends(conditions: list[Results]) -> dict[str, str]:
     """For each arm, a sentence on how its effect moves."""
     metric, ordered, found = conditions[-1].metric, in_order(conditions), {}
-    for arm in conditions[-1].controls:
+    for arm in [] if conditions[-1].is_smoke_test else conditions[-1].controls:
+        name = conditions[-1].name(arm)
         if stopped := next((each for each in ordered if each.obstacle(arm)), None):
-            found[arm] = f"The effect of {arm} has no trend. Under {stopped.condition}: {stopped.obstacle(arm)}."
+            found[arm] = f"The effect of {name} has no trend. Under {stopped.condition}: {stopped.obstacle(arm)}."
             continue
         steps = ", ".join(f"{amount(each.effect(arm).mean, metric)} under {each.condition}" for each in ordered)
-        found[arm] = f"The effect of {arm} {_TRENDS[trend_of(arm, conditions)]} ({steps})."
+        found[arm] = f"The effect of {name} {_TRENDS[trend_of(arm, conditions)]} ({steps})."
     return found

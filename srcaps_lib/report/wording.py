@@ -1,11 +1,13 @@
 """Results in words and formatted numbers."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import pandas as pd
 
 from srcaps_lib.metrics import Metric
+from srcaps_lib.workbook.runs.recipe import Recipe
 from srcaps_lib.workbook.studies.results import Results
 
 MISSING = "n/a"
@@ -83,11 +85,34 @@ def with_suffix(count: float) -> str:
 
 def cost_cells(results: Results, arm: str) -> dict[str, str]:
     cost = results.costs.loc[arm]
+    count = with_suffix(cost.multiply_adds)
     return {
         "Parameters": with_suffix(cost.parameters),
-        "Multiply-adds": with_suffix(cost.multiply_adds),
+        "Multiply-adds": f"≥{count}" if count and cost.uncounted else count,
         "Time (ms)": "" if math.isnan(cost.milliseconds) else f"{cost.milliseconds:,.1f}",
     }
+
+
+def how_costs_are_counted(*groups: Results) -> str:
+    gaps = [
+        f"The count for {results.name(arm)} leaves out {operations}."
+        for results in groups
+        for arm, operations in results.costs.uncounted.items()
+        if operations
+    ]
+    return " ".join([str(groups[0].meter), *dict.fromkeys(gaps)])
+
+
+def fft_losses(recipes: Iterable[Recipe]) -> list[str]:
+    """A published weight means something else under the other of the two."""
+    spectrum = "the L1 of the real and imaginary parts of the error's spectrum"
+    sentences = {
+        "fft": f"The loss fft is {spectrum}, under the orthonormal transform. The field's usual one, fft_unnormalised, "
+        "is larger by a factor of the patch's side.",
+        "fft_unnormalised": f"The loss fft_unnormalised is {spectrum}, without normalisation, as in BasicSR's recipes.",
+    }
+    terms = {term for recipe in recipes for term in recipe.terms}
+    return [sentence for term, sentence in sentences.items() if term in terms]
 
 
 def measure_name(results: Results) -> str:
@@ -95,28 +120,40 @@ def measure_name(results: Results) -> str:
     return f"{results.metric.label} ({protocol.upper()}) on {dataset}"
 
 
+def verdict_of(results: Results, row: Any) -> str:
+    """A smoke test shows only whether its runs finished."""
+    if results.is_smoke_test:
+        return "failed" if results.failed(row.arm) else ""
+    return row.verdict
+
+
 def judges(results: Results) -> bool:
     """Lone networks and folders of images are ranked, but get no verdict."""
-    return bool(results.effects.verdict.any())
+    return bool(results.effects.verdict.any()) and not results.is_smoke_test
+
+
+def has_intervals(results: Results) -> bool:
+    """Around some arm's own score."""
+    return bool(results.primary_rows.mean_high.notna().any())
 
 
 def primary_table(*conditions: Results, ranked: bool = False) -> pd.DataFrame:
     """The primary measure for each arm, as text."""
     cells = []
     for results in conditions:
-        rows, metric = results.primary_rows, results.metric
+        rows, metric, is_tested = results.primary_rows, results.metric, not results.is_smoke_test
         if ranked:
             rows = rows.sort_values("mean", ascending=not metric.higher_is_better)
         cells += [
             {
-                "Arm": row.arm,
+                "Arm": results.name(row.arm),
                 "Condition": str(results.condition) if len(conditions) > 1 else "",
                 metric_heading(metric, row.protocol): with_radius(row.mean, row.mean_high, metric),
                 "Difference": number(row.difference, metric, signed=True) if row.control else "",
-                "Verdict": row.verdict,
-                "Against": row.control,
-                "Interval": difference_interval(row, metric),
-                "p": p_value(row.verdict_p_value),
+                "Verdict": verdict_of(results, row),
+                "Against": results.name(row.control),
+                "Interval": difference_interval(row, metric) if is_tested else "",
+                "p": p_value(row.verdict_p_value) if is_tested else "",
                 "Seeds": str(row.seeds or ""),
             }
             for row in rows.itertuples()

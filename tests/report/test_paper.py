@@ -1,6 +1,7 @@
 """From a result to a paper's tables and figures."""
 
 import re
+import shlex
 import shutil
 import subprocess
 from pathlib import Path
@@ -15,9 +16,11 @@ from srcaps_lib import ablate, analyse, evaluate, train
 from srcaps_lib.errors import SettingsError
 from srcaps_lib.images import read_image
 from srcaps_lib.models import MODELS
+from srcaps_lib.report.paper.tables import comparison_table
+from srcaps_lib.report.repeat import repeat_command
 from srcaps_lib.report.views.pictures import samples
 from srcaps_lib.workbook.studies.factors import factorial_effects, sweeps_of
-from tests.helpers import ROOT, picture, save, train_one, write_pictures
+from tests.helpers import ROOT, picture, request_of, save, train_one, write_pictures
 from tests.own_code.networks import Correcting
 
 
@@ -118,6 +121,86 @@ def test_the_methods_paragraph_says_what_ran(brief):
         assert fact in paragraph
     assert "test under jpeg=50 PSNR" in report.show("comparison_table").body
     assert "train (4 images, LR made by bicubic, then degraded by jpeg=50)" in report.show("design").body
+
+
+QUOTED = {
+    "Far": {"scale": 4, "parameters": "197K", "TEST": {"psnr": 99.2, "ssim": 0.8956}, "Urban100": {"psnr": 26.0}},
+    "Double": {"scale": 2, "test": {"psnr": 38.08}},
+    "Vague": {"test": {"psnr": 20.0}},
+}
+SCORING = {"test_data": "test", "protocols": "y", "metrics": "psnr,ssim"}
+
+
+def test_quoted_rows_stand_at_their_own_scale_and_are_never_ranked(small_data):
+    report = evaluate(**SCORING, quoted=QUOTED)
+    folder = report.save_report().parent
+    _, measured, far, vague = rows_of(folder / "comparison.md")
+    assert list(far.values()) == ["Far (quoted)", "99.20", "0.8956", "197K", "–", ""]
+    assert vague["Method"] == "Vague (quoted)" and "Far" not in {*report.summary.arm, *str(report).split()}
+    assert re.match(r"\*\*|<u>", measured["test PSNR (Y, dB)"])
+    assert "Far's psnr on Urban100; Double at ×2" in (folder / "comparison.md").read_text()
+    words = shlex.split(repeat_command("evaluate", report.request))
+    assert request_of(quoted=words[words.index("quoted") + 1]).settings.quoted == QUOTED
+
+    table = comparison_table(evaluate(**SCORING, methods="bicubic", across="scale=2,4").groups, QUOTED)
+    assert [[row["", "Method"].text for row in block] for block in table.blocks] == [
+        ["bicubic", "Double (quoted)"],
+        ["bicubic", "Far (quoted)"],
+    ]
+    assert "Vague, which names no scale" in table.caption
+    degraded = comparison_table(evaluate(**SCORING, methods="bicubic", test_degradation="jpeg=50").groups, QUOTED)
+    assert len(degraded.blocks) == 1
+
+
+class Spectral(torch.nn.Module):
+    """Worse than bicubic, and with a transform that has no formula for its cost."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv = torch.nn.Conv2d(3, 3, 1)
+
+    def forward(self, image):
+        same = torch.fft.irfft2(torch.fft.rfft2(image), image.shape[2:])
+        return torch.nn.functional.interpolate(same + 0 * self.conv(image), scale_factor=4)
+
+
+def test_a_brought_network_below_bicubic_is_the_headline_and_its_costs_say_what_they_lack(small_data):
+    report = evaluate(**SCORING, methods={"net": Spectral()}, labels={"net": "Mine"}, ensemble=True)
+    plain = evaluate(**SCORING, methods={"Bicubic": "bicubic"})
+    bicubic, ours = plain.summary["mean"][0], report.summary["mean"][0]
+    assert report.finding.startswith(f"Below bicubic, which scores {bicubic:.3f} dB PSNR (Y) on test: Mine {ours:.3f}")
+    assert "Below" not in plain.finding
+    folder = report.save_report().parent
+    rows = rows_of(folder / "comparison.md")
+    count = 9 * 180 * 320
+    assert [(row["Method"], row["Multiply-adds"]) for row in rows] == [
+        ("Mine", f"≥{count / 1e3:.0f}K"),
+        ("Mine+", f"≥{8 * count / 1e6:.2f}M"),
+    ]
+    for name in ("report.html", "methods.txt"):
+        assert re.search("The count for Mine leaves out [^.]*fft", (folder / name).read_text())
+
+
+def test_the_methods_paragraph_says_whose_each_value_is(brief):
+    arms = {
+        "steps": {"schedule": "halving", "milestones": [1, 2], "learning_rate": 2e-4, "loss": "l1+fft_unnormalised"},
+        "warm": {"schedule": "cosine", "warm_up": 2, "least_rate": 1e-6, "optimizer": "Adam", "learning_rate": 1e-4},
+    }
+    report = ablate(**brief, arms=arms, labels={"warm": "Warm"}, steps=3, seeds=1, metrics="psnr")
+    paragraph = repr(report.show("methods"))
+    weights = list(report.groups[0].network_of("control").parameters())
+    inner = sum(each.numel() for each in weights if each.ndim == 4 and min(each.shape[:2]) > 3)
+    for fact in (
+        "0.0001 (control, Warm) or 0.0002 (steps)",
+        "halved after 1 and 2 steps (steps)",
+        "over the first 2 steps and then falling to 1e-06 along a cosine (Warm)",
+        "for all parameters (Warm)",
+        f"{inner / sum(each.numel() for each in weights):.1%} of the parameters",
+        "It was set beforehand.",
+        "The loss fft_unnormalised is",
+    ):
+        assert fact in paragraph
+    assert "orthonormal" not in paragraph
 
 
 def test_the_user_chooses_the_crop(small_data):

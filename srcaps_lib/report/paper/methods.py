@@ -1,21 +1,21 @@
 """A methods paragraph, made from what the runs recorded."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from srcaps_lib.augmentations import NO_AUGMENTATION
 from srcaps_lib.models import NO_VARIANT
+from srcaps_lib.optimizers import Muon
+from srcaps_lib.report import wording
 from srcaps_lib.workbook.data.cache import ImageSet
 from srcaps_lib.workbook.data.degradation import NONE
-from srcaps_lib.workbook.runs import Run, RunConfig
+from srcaps_lib.workbook.runs.recipe import Budget, Recipe
+from srcaps_lib.workbook.runs.run import Run
 from srcaps_lib.workbook.studies.results import Results
+from srcaps_lib.workbook.training.rates import for_more_steps
 
-_SCHEDULES = {
-    "one_cycle": "rising linearly over the first 10% of the steps and then falling linearly to zero",
-    "cosine": "falling to zero along a cosine",
-    "halving": "halved after each quarter of the steps",
-    "constant": "held constant",
-}
 _PRECISIONS = {"float32": "float32", "bf16": "mixed bfloat16 precision", "float16": "mixed float16 precision"}
 _STARTS = {"interpolating": "from weights that interpolate their input", "random": "from random weights"}
 _PROTOCOLS = {
@@ -29,42 +29,80 @@ def _listed(items: list[str], last: str = "and") -> str:
     return items[0] if len(items) == 1 else f"{', '.join(items[:-1])} {last} {items[-1]}"
 
 
+@dataclass(frozen=True)
+class _Arm:
+    """One that has runs, under one condition."""
+
+    key: str
+    results: Results
+
+    @property
+    def runs(self) -> list[Run]:
+        return self.results.runs[self.key]
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.runs[0].config.recipe
+
+    @property
+    def budget(self) -> Budget:
+        return self.recipe.budget
+
+
+def _said(arms: list[_Arm], of_arm: Callable[[_Arm], object]) -> str:
+    """Each value that an arm has. Where there are several, each says whose it is."""
+    facts = [(str(of_arm(arm)), arm.results.name(arm.key), str(arm.results.condition)) for arm in arms]
+    depends_on_arm = len({(value, under) for value, _, under in facts}) > len({under for *_, under in facts})
+    depends_on_condition = len({(value, name) for value, name, _ in facts}) > len({name for _, name, _ in facts})
+    owners: dict[str, dict[str, None]] = defaultdict(dict)
+    for value, name, under in facts:
+        owners[value][" under ".join(filter(None, (name * depends_on_arm, under * depends_on_condition)))] = None
+    if len(owners) == 1:
+        return next(iter(owners))
+    usual = max(owners, key=lambda value: len(owners[value]))
+    if len(owners[usual]) > 3:
+        del owners[usual]
+        owners[usual] = {"the other arms": None}
+    whose = {value: ", ".join(names) for value, names in owners.items()}
+    return _listed([value if names == value else f"{value} ({names})" for value, names in whose.items()], "or")
+
+
 def methods_paragraph(groups: list[Results]) -> str:
     return " ".join([*_of_training(groups), *_of_scoring(groups)])
 
 
 def _of_training(groups: list[Results]) -> Iterator[str]:
-    by_arm = [runs for results in groups for runs in results.runs.values() if runs]
-    if not by_arm:
+    arms = [_Arm(arm, results) for results in groups for arm, runs in results.runs.items() if runs]
+    if not arms:
         return
-    configs = [runs[0].config for runs in by_arm]
-
-    def said(of_config: Callable[[RunConfig], object]) -> str:
-        """Each value that an arm has."""
-        return _listed([str(of_config(config)) for config in configs], "or")
 
     def of_budget(name: str, style: str = "") -> str:
-        return said(lambda config: format(getattr(config.recipe.budget, name), style))
+        return _said(arms, lambda arm: format(getattr(arm.budget, name), style))
 
     yield (
-        f"We train {said(lambda config: config.recipe.model)} at {_scales(groups)} on "
-        f"{said(lambda config: config.train_data)}, {_starts(groups, configs)}, for {of_budget('steps', ',')} steps "
-        f"with the loss {said(lambda config: config.recipe.loss)}."
+        f"We train {_said(arms, lambda arm: arm.recipe.model)} at {_scales(groups)} on "
+        f"{_said(arms, lambda arm: arm.runs[0].config.train_data)}, {_said(arms, _start)}, for "
+        f"{of_budget('steps', ',')} steps with the loss {_said(arms, lambda arm: arm.recipe.loss)}."
     )
-    yield from _where_used([config.recipe.variant for config in configs], "The network is changed by {}")
+    yield from wording.fft_losses(arm.recipe for arm in arms)
+    yield from _where_used(arms, "variant", "The network is changed by {}")
     yield (
         f"Each step takes {of_budget('batch_size')} random patches of {of_budget('patch_size')} pixels square in the "
         "high-resolution image, randomly flipped and turned by multiples of 90 degrees."
     )
     yield from _of_inputs("training", [job.data.train for results in groups for job in results.jobs.values()])
-    yield from _where_used(_values(configs, "degradation"), "The inputs are degraded by {}")
-    yield from _where_used(_values(configs, "augmentation"), "Each batch is further augmented by {}")
-    yield (
-        f"The optimiser is {said(_optimizer)}. The learning rate is {of_budget('learning_rate', 'g')}, "
-        f"{said(_schedule)}."
-    )
-    yield from _of_extras(groups, configs)
-    yield from _of_seeds(by_arm)
+    yield from _where_used(arms, "degradation", "The inputs are degraded by {}")
+    yield from _where_used(arms, "augmentation", "Each batch is further augmented by {}")
+    yield f"The optimiser is {_said(arms, _optimizer)}."
+    yield from _of_muon([arm for arm in arms if arm.budget.optimizer == "Muon"])
+    yield f"The learning rate is {of_budget('learning_rate', 'g')}, {_said(arms, _schedule)}."
+    if all(results.jobs for results in groups):  # A stored run does not say where its rate came from.
+        yield f"It was {_said(arms, _choice_of_rate)}."
+    yield from _of_tuning(groups)
+    yield from _where_used(arms, "loss_learning_rate", "The loss's own parameters have the rate {}")
+    yield from _where_used(arms, "gradient_clip", "The gradient's norm is clipped at {}")
+    yield from _where_used(arms, "ema", "We evaluate a moving average of the weights, with decay {}")
+    yield from _of_seeds([arm.runs for arm in arms])
 
 
 def _scales(groups: list[Results]) -> str:
@@ -73,22 +111,19 @@ def _scales(groups: list[Results]) -> str:
     return _listed([f"×{scale}" for scale in sorted(scales)])
 
 
-def _values(configs: list[RunConfig], setting: str) -> list[Any]:
-    return [getattr(config.recipe.budget, setting) for config in configs]
+def _where_used(arms: list[_Arm], setting: str, sentence: str) -> Iterator[str]:
+    def value_of(arm: _Arm) -> Any:
+        return getattr(arm.recipe if setting == "variant" else arm.budget, setting)
+
+    if users := [arm for arm in arms if value_of(arm) not in (None, NONE, NO_AUGMENTATION, NO_VARIANT)]:
+        ending = "." if len(users) == len(arms) else ", in the arms that use this."
+        yield sentence.format(_said(users, value_of)) + ending
 
 
-def _where_used(values: list[Any], sentence: str) -> Iterator[str]:
-    used = [str(value) for value in values if value not in (None, NONE, NO_AUGMENTATION, NO_VARIANT)]
-    if used:
-        ending = "." if len(used) == len(values) else ", in the arms that use this."
-        yield sentence.format(_listed(used, "or")) + ending
-
-
-def _starts(groups: list[Results], configs: list[RunConfig]) -> str:
-    names = [job.start.name for results in groups for job in results.jobs.values() if job.start]
-    fine_tuned = f"from the trained weights {_listed(names, 'or')}" if names else "from trained weights"
-    budgets = [config.recipe.budget for config in configs]
-    return _listed([fine_tuned if budget.start_weights else _STARTS[budget.start] for budget in budgets], "or")
+def _start(arm: _Arm) -> str:
+    if (job := arm.results.jobs.get(arm.key)) and job.start:
+        return f"from the trained weights {job.start.name}"
+    return "from trained weights" if arm.budget.start_weights else _STARTS[arm.budget.start]
 
 
 def _of_inputs(kind: str, sets: list[ImageSet]) -> Iterator[str]:
@@ -101,31 +136,78 @@ def _of_inputs(kind: str, sets: list[ImageSet]) -> Iterator[str]:
         yield f"The {kind} inputs that do not come with the data are made by antialiased bicubic downscaling."
 
 
-def _schedule(config: RunConfig) -> str:
-    name = config.recipe.budget.schedule
-    return _SCHEDULES.get(name, f"under the schedule {name}")
+def _schedule(arm: _Arm) -> str:
+    name = arm.budget.schedule
+    keywords = arm.recipe.keywords_of("schedule", name)
+    warm_up, least, milestones = map(keywords.get, ("warm_up", "least_rate", "milestones"))
+    shapes = {
+        "one_cycle": "falling linearly to zero",
+        "cosine": f"falling to {least or 'zero'} along a cosine",
+        "halving": "halved after each quarter of the steps",
+        "constant": "held constant",
+    }
+    if name not in shapes:
+        given = ", ".join(f"{keyword} {value}" for keyword, value in keywords.items())
+        return f"under the schedule {name}" + (f" with {given}" if given else "")
+    shape = f"halved after {_listed([f'{step:,}' for step in milestones])} steps" if milestones else shapes[name]
+    if warm_up or name == "one_cycle":
+        length = f"{warm_up:,} steps" if warm_up else "10% of the steps"
+        return f"rising linearly over the first {length} and then {shape}"
+    return shape
 
 
-def _optimizer(config: RunConfig) -> str:
-    budget = config.recipe.budget
+def _optimizer(arm: _Arm) -> str:
+    budget = arm.budget
     details = [f"{name} {value}" for name, value in budget.optimizer_options.items()]
-    if budget.optimizer == "Muon":
-        details.append(
-            f"for the inner convolutions and linear layers, and Adam with betas 0.9 and {budget.beta2:g} for the rest"
-        )
-    elif budget.optimizer in ("Adam", "AdamW") and "betas" not in budget.optimizer_options:
+    if budget.optimizer in ("Adam", "AdamW") and "betas" not in budget.optimizer_options:
         details.append(f"betas 0.9 and {budget.beta2:g}")
-    return f"{budget.optimizer} ({', '.join(details)})" if details else budget.optimizer
+    name = f"{budget.optimizer} ({', '.join(details)})" if details else budget.optimizer
+    return f"{name} together with Adam" if budget.optimizer == "Muon" else f"{name} for all parameters"
 
 
-def _of_extras(groups: list[Results], configs: list[RunConfig]) -> Iterator[str]:
+def _of_muon(arms: list[_Arm]) -> Iterator[str]:
+    if not arms:
+        return
+    layers = _said(arms, lambda arm: "convolutions" + " and linear layers" * (arm.runs[0].config.format >= 4))
+    shares = sorted(share for arm in arms if (share := _share_of_muon(arm)) is not None)
+    span = " to ".join(dict.fromkeys(f"{share:.1%}" for share in shares[:1] + shares[-1:]))
+    yield (
+        f"Muon trains the weights of the inner {layers}{span and f', which are {span} of the parameters'}. Adam, with "
+        f"betas 0.9 and {_said(arms, lambda arm: f'{arm.budget.beta2:g}')} and at the same rate, trains the rest: "
+        "layers from or to RGB, depthwise kernels, biases, gains and tables."
+    )
+
+
+def _share_of_muon(arm: _Arm) -> float | None:
+    if arm.runs[0].config.format < 4 or not arm.results.jobs or (network := arm.results.network_of(arm.key)) is None:
+        return None
+    counts = [sum(weights.numel() for weights in group["params"]) for group in Muon.groups_of(network)]
+    return counts[0] / sum(counts)
+
+
+def _choice_of_rate(arm: _Arm) -> str:
+    results = arm.results
+    tuning = results.tunings.get(arm.key)
+    if tuning and tuning.name == "learning_rate":
+        words, rate = "tuned for each arm", tuning.value(tuning.best)
+    elif (trials := results.rate_trials.get(arm.key)) and not trials.problem:
+        tried = trials.settings.steps
+        words = f"chosen for each network on validation images, by trials of {tried:,} steps with L1 and another seed"
+        if arm.budget.steps > tried:
+            words += ", and lowered by the ratio of the lengths to the power 0.32"
+        rate = for_more_steps(trials.value(trials.best), tried, arm.budget.steps)
+    elif arm.key in results.arms_at_our_rates:
+        return "a default, not tuned in this study"
+    else:
+        return "set beforehand"
+    return words if arm.budget.learning_rate >= rate else f"{words}, then lowered since a run blew up"
+
+
+def _of_tuning(groups: list[Results]) -> Iterator[str]:
     if tuned := sorted({name for results in groups for name in results.tuned_settings}):
         is_everywhere = all(results.tunings.keys() == results.runs.keys() for results in groups)
         arms = "each arm" if is_everywhere else "the tuned arms"
         yield f"For {arms}, {_listed(tuned)} was chosen on validation images with a separate seed."
-    yield from _where_used(_values(configs, "loss_learning_rate"), "The loss's own parameters have the rate {}")
-    yield from _where_used(_values(configs, "gradient_clip"), "The gradient's norm is clipped at {}")
-    yield from _where_used(_values(configs, "ema"), "We evaluate a moving average of the weights, with decay {}")
 
 
 def _of_seeds(by_arm: list[list[Run]]) -> Iterator[str]:
@@ -156,4 +238,6 @@ def _of_scoring(groups: list[Results]) -> Iterator[str]:
         f"Outputs are clamped and rounded to 8 bits, scored {_PROTOCOLS[groups[0].primary[1]]}, and the scores are "
         "averaged over images."
     )
-    yield str(groups[0].meter)
+    if any(replicate.passes > 1 for results in groups for replicate in results.replicates):
+        yield "A + marks a self-ensemble: the mean of a network's results for eight flips and turns of the input."
+    yield wording.how_costs_are_counted(*groups)

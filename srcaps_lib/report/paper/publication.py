@@ -12,9 +12,10 @@ from srcaps_lib.report import figures
 from srcaps_lib.report.html import Section, blocks, plots, section
 from srcaps_lib.report.paper.crop_figure import crop_figure
 from srcaps_lib.report.paper.methods import methods_paragraph
-from srcaps_lib.report.paper.tables import Labels, ablation_table, comparison_table, effects_table, results_table
+from srcaps_lib.report.paper.tables import ablation_table, comparison_table, effects_table, results_table
 from srcaps_lib.report.table_formats import Table, as_html, as_latex, as_markdown, latex_text
 from srcaps_lib.report.views.pictures import samples
+from srcaps_lib.workbook.settings.quoted import Quoted
 from srcaps_lib.workbook.storage import numbered
 from srcaps_lib.workbook.studies.factors import sweeps_of
 from srcaps_lib.workbook.studies.results import Results
@@ -24,21 +25,21 @@ from srcaps_lib.workbook.studies.results import Results
 class Publication:
     groups: list[Results]  # The comparison table and the paragraph cover them all.
     main: Results  # The rest is about this one.
-    labels: Labels
+    quoted: Quoted
 
     @cached_property
     def tables(self) -> dict[str, Table]:
         """By the stems of their files."""
         found = {
-            "comparison": comparison_table(self.groups, self.labels),
-            "results": results_table(self.main, self.labels),
-            "ablation": ablation_table(self.main, self.labels),
-            "effects": effects_table(self.main, self.labels),
+            "comparison": comparison_table(self.groups, self.quoted),
+            "results": results_table(self.main),
+            "ablation": ablation_table(self.main),
+            "effects": effects_table(self.main),
         }
         return {name: table for name, table in found.items() if table}
 
     def _value_figures(self) -> list[Figure]:
-        return [figures.score_against_value(self.main, sweep, self.labels) for sweep in sweeps_of(self.main)]
+        return [figures.score_against_value(self.main, sweep, self.main.labels) for sweep in sweeps_of(self.main)]
 
     def comparison_table(self) -> Section:
         return section("Comparison", as_html(self.tables["comparison"]))
@@ -69,12 +70,12 @@ class Publication:
         yield "methods.txt", f"{paragraph}\n"
         yield "methods.tex", f"{latex_text(paragraph)}\n"
 
-        if chart := figures.score_against_cost(self.main, "multiply_adds", self.labels):
+        if chart := figures.score_against_cost(self.main, "multiply_adds", self.main.labels):
             yield "cost.pdf", _as_pdf(chart)
         for name, chart in zip(numbered("value"), self._value_figures(), strict=False):
             yield f"{name}.pdf", _as_pdf(chart)
         if len(self.main.arms) <= figures.MOST_ARMS and (shown := samples(self.main)):
-            yield "crops.pdf", _as_pdf(crop_figure(shown[0], self.labels, self.main.primary[1]))
+            yield "crops.pdf", _as_pdf(crop_figure(shown[0], self.main.labels, self.main.primary[1]))
 
 
 def _as_pdf(figure: Figure) -> bytes:

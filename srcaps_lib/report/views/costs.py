@@ -4,7 +4,6 @@ import statistics
 from dataclasses import replace
 from datetime import timedelta
 
-from srcaps_lib.metrics import ORIENTATION_METRICS
 from srcaps_lib.report import figures, wording
 from srcaps_lib.report.html import Section, blocks, plots, section
 from srcaps_lib.workbook.studies.forecast import Forecast
@@ -17,7 +16,7 @@ def _design_row(arm: str, results: Results) -> dict[str, str]:
     recipe = job.recipe
     trained, total = next((run.loss_parameters for run in runs if run.is_done), (0, 0))
     return {
-        "Arm": arm,
+        "Arm": results.name(arm),
         "Model": recipe.model,
         "Loss": blocks.stacked(recipe.loss, f"{trained:,} of its {total:,} parameters trained" if total else ""),
         "Variant": recipe.variant,
@@ -75,31 +74,22 @@ def plan(forecast: Forecast) -> Section:
 
 
 def costs(results: Results) -> Section:
-    """The SRCaps paper's main table: costs beside its four metrics."""
-    dataset = results.primary[0]
-    protocol = "rgb" if results.scored(dataset, "rgb") else "y"
-    names = [name for name in results.scored(dataset, protocol) if name not in ORIENTATION_METRICS]
-    means = results.summary.set_index(["arm", "dataset", "protocol", "metric"])["mean"]
     rows = []
     for arm in results.arms:
         seconds = [run.training_seconds for run in results.runs.get(arm, []) if run.is_done]
-        row = {"Arm": arm, **wording.cost_cells(results, arm)}
-        row["Training (s)"] = f"{statistics.median(seconds):,.1f}" if seconds else ""
-        for name in names:
-            metric = results.metrics[name]
-            row[wording.metric_heading(metric, protocol)] = wording.number(means[arm, dataset, protocol, name], metric)
-        rows.append(row)
+        training = f"{statistics.median(seconds):,.1f}" if seconds else ""
+        rows.append({"Arm": results.name(arm), **wording.cost_cells(results, arm), "Training (s)": training})
     return section(
-        "Models and costs",
+        "Costs",
         blocks.table(list(rows[0]), [list(row.values()) for row in rows]),
-        blocks.caption(
-            f"Means on {dataset}. {results.meter} Routing shows only in the time. A busy machine lengthens all times."
-        ),
+        blocks.caption(f"{wording.how_costs_are_counted(results)} A busy machine lengthens all times."),
     )
 
 
 def quality_against_cost(results: Results) -> Section | None:
     costs = results.costs.select_dtypes("number")
     charts = [chart for cost in costs if (chart := figures.score_against_cost(results, cost, {}))]
-    caption = blocks.caption(f"Each point is one arm, with its 95% interval over seeds. {results.meter}")
+    caption = blocks.caption(
+        f"Each point is one arm, with its 95% interval over seeds. {wording.how_costs_are_counted(results)}"
+    )
     return section("Quality against cost", plots(charts), caption) if charts else None
