@@ -59,11 +59,14 @@ def write_json(path: Path, content: Any) -> None:
     write_file(path, json.dumps(content, indent=1) + "\n")
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: Path) -> dict[str, Any]:
     try:
-        return json.loads(path.read_bytes())
+        content = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
         raise StorageError(f"{path} is missing or damaged: {error}") from error
+    if not isinstance(content, dict):
+        raise StorageError(f"{path} is damaged: it holds no mapping.")
+    return content
 
 
 def to_csv(table: pd.DataFrame) -> bytes:
