@@ -1,5 +1,6 @@
 """`srcaps runs` and `srcaps clean`."""
 
+import shutil
 from pathlib import Path
 
 import pytest
@@ -50,3 +51,19 @@ def test_cleaning_frees_only_what_is_not_needed_and_says_so_first(tiny, capsys):
         True,
     ]
     assert outcome(train_one(tiny(seed=0, steps=2))) == before
+
+
+def test_cleaning_keeps_the_checkpoints_of_damaged_runs_and_of_the_users_copies(tiny, capsys):
+    whole = train_one(tiny(steps=2)).folder
+    damaged = []
+    for name in ("config.json", "provenance.json", "done.json", "history.csv", "scores.csv", "scores.json"):
+        for content in ((whole / name).read_bytes()[:40], b"[]"):
+            damaged.append(Path(shutil.copytree(whole, f"{whole.parent}-{len(damaged) + 2}/seed-0")))
+            (damaged[-1] / name).write_bytes(content)
+    places = f"{whole} copy", f"{whole.parent}-backup/seed-0", "outputs/runs/best/seed-0", "elsewhere/seed-0"
+    copies = [Path(shutil.copytree(whole, place)) for place in places]
+    Path(f"{whole.parent}-99").symlink_to(copies[-1].parent.resolve())
+
+    assert list_runs().state.str.startswith("damaged").sum() == len(damaged)
+    printed(capsys, "clean", "--yes")
+    assert [folder for folder in (whole, *damaged, *copies) if not (folder / "last.ckpt").exists()] == [whole]

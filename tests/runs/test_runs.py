@@ -1,6 +1,7 @@
 import itertools
 import json
 import os
+import re
 import resource
 import shutil
 import signal
@@ -9,16 +10,21 @@ from pathlib import Path
 import pytest
 import torch
 
-from srcaps_lib.errors import StorageError, TrainingError, WriteError
+from srcaps_lib import evaluate, files, list_runs
+from srcaps_lib.errors import SettingsError, StorageError, TrainingError, WriteError
+from srcaps_lib.images import bicubic, read_image, write_image
 from srcaps_lib.losses import LOSSES
 from srcaps_lib.upscale import load_model, upscale
 from srcaps_lib.workbook.runs import Run
 from srcaps_lib.workbook.runs.finding import all_runs
 from srcaps_lib.workbook.runs.scores import read_scores, write_scores
+from srcaps_lib.workbook.settings.roles import Role
+from srcaps_lib.workbook.settings.settings import names_with
 from srcaps_lib.workbook.studies.analysis import read_groups
 from srcaps_lib.workbook.workers.completion import complete
 from tests.helpers import (
     FIXTURES,
+    first_jobs,
     interrupt,
     one_job,
     only,
@@ -261,3 +267,64 @@ def test_a_copied_seed_is_not_a_second_one(tiny):
     results = results_of(tiny(loss="l2"))
     assert list(results.effects.verdict) == ["control failed"] and results.effects.p_value.isna().all()
     assert "seed-1/config.json is that of seed 0" in only(results.failures).failure
+
+
+def test_damaged_reports_and_dangling_links_end_no_other_study(tiny):
+    for number, content in enumerate((b'{"title": "cu', b"", b"[]", b"null", b'{"files": 1}', b"\xff\xfe\x00")):
+        files.write_file(Path(f"outputs/reports/{number}/about.json"), content)
+    links = (
+        *("runs/gone", "runs/srcaps-l1-0000000000", "runs/srcaps-l1-1111111111/seed-0"),
+        *("runs/srcaps-l1-2222222222/seed-0/config.json", "studies/gone.json", "cache/gone/gone.json"),
+        *("reports/gone", "reports/linked/about.json", "reports/4/gone.png"),
+    )
+    for link in links:
+        Path("outputs", link).parent.mkdir(parents=True, exist_ok=True)
+        Path("outputs", link).symlink_to("nowhere")
+
+    request = tiny(precision="auto", steps=2)
+    run = train_one(request)
+    evaluate(methods="bicubic", test_data="test", protocols="y", metrics="psnr", name="4").save_report()
+    assert re.findall(r'href="(.*)/report.html"', Path("outputs/reports/index.html").read_text()) == ["4"]
+    (group,), _ = read_groups(request)
+    assert list(list_runs().state) == ["finished"] and list(group.runs.values()) == [[run]]
+
+
+def test_a_run_stores_every_setting_that_decides_its_weights(tiny):
+    chosen = {
+        **{"scale": 3, "start": "random", "steps": 2, "batch_size": 3, "patch_size": 18, "precision": "bf16"},
+        **{"optimizer": "AdamW", "optimizer_options": {"eps": 1e-6}, "beta2": 0.9, "schedule": "cosine"},
+        **{"learning_rate": 2e-4, "loss_learning_rate": 3e-4, "ema": 0.5, "gradient_clip": 7.0},
+        **{"augmentation": "colours", "degradation": "jpeg=50"},
+    }
+    assert chosen.keys() == set(names_with(Role.IN_RECIPE))
+    run = train_one(tiny(**chosen, loss="adaptive"))
+    stored = json.loads((run.folder / "config.json").read_text())["recipe"]["budget"]
+    assert {name: stored.get(name) for name in chosen} == chosen
+
+
+def test_an_arm_changes_only_the_optimizer_options_that_it_names(tiny):
+    arms = {
+        "control": {"optimizer_options": {"nesterov": False}},
+        "mapping": {"optimizer_options": {"momentum": 0.5}},
+        "dotted": {"optimizer_options.momentum": 0.6},
+        "removed": {"optimizer_options": {"weight_decay": None}},
+    }
+    jobs = first_jobs(tiny(optimizer_options={"weight_decay": 0.1}, arms=arms))
+    used = {arm: job.trainee(torch.device("cpu")).optimizer.param_groups[0] for arm, job in jobs.items()}
+    assert {arm: (own["momentum"], own["weight_decay"], own["nesterov"]) for arm, own in used.items()} == {
+        "control": (0.9, 0.1, False),
+        "mapping": (0.5, 0.1, False),
+        "dotted": (0.6, 0.1, False),
+        "removed": (0.9, 0, False),
+    }
+
+
+def test_another_tools_images_are_scored_under_a_degradation_only_if_they_saw_it(small_data):
+    shared = {"test_data": "test", "test_degradation": "noise=20", "protocols": "y", "metrics": "psnr"}
+    images = evaluate(**shared, methods="bicubic", save_images=True).save_report().parent / "images"
+    for path in (images / "inputs/test").iterdir():
+        write_image(Path("theirs", path.name), bicubic(read_image(path), 4))
+    with pytest.raises(SettingsError, match="set images_saw_degradation to true"):
+        evaluate(**shared, methods="bicubic,theirs")
+    ours, theirs = evaluate(**shared, methods="bicubic,theirs", images_saw_degradation=True).summary["mean"]
+    assert theirs == pytest.approx(ours, abs=1e-3)

@@ -7,9 +7,8 @@ import pytest
 from papermill import inspect_notebook
 
 from srcaps_lib.cli import main
-from srcaps_lib.workbook.settings import Role, names_with
 from srcaps_lib.workbook.settings.reference import as_markdown, settings_of
-from tests.helpers import ROOT, one_job
+from tests.helpers import ROOT
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 
@@ -33,7 +32,3 @@ def test_the_command_lists_a_notebooks_settings(capsys):
     main(["settings", "upscale"])
     listed = capsys.readouterr().out
     assert "ensemble" in listed and "learning_rate" not in listed
-
-
-def test_a_run_stores_every_setting_of_its_recipe(tiny):
-    assert set(names_with(Role.IN_RECIPE)) <= one_job(tiny()).recipe.choices.keys()
