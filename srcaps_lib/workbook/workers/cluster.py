@@ -66,8 +66,8 @@ def connected(settings: Settings) -> Iterator[dict[str, float]]:
             stack.callback(ray.shutdown)  # Only disconnects from a cluster that others started.
             try:
                 ray.init(**place, **quiet)  # type: ignore[arg-type]
-            except ConnectionError as error:
-                raise SettingsError(f"No Ray cluster answers at ray_address: {error}") from error
+            except ConnectionError as error:  # Also for a token that is missing or wrong.
+                raise SettingsError(f"Cannot join the Ray cluster at ray_address: {error}") from error
         gpus = 0 if settings.device == "cpu" else ray.cluster_resources().get("GPU", 0)
         share = settings.gpus_per_run or 1 / math.ceil((settings.workers or 1) / max(gpus, 1))
         _check_nodes(settings.outputs)
