@@ -21,6 +21,7 @@ from srcaps_lib.workbook.studies.designs import conditions_of, studies_of
 from srcaps_lib.workbook.studies.evaluation import compare_under_each
 from srcaps_lib.workbook.studies.forecast import forecast
 from srcaps_lib.workbook.studies.inventory import chosen_runs, table_of_runs
+from srcaps_lib.workbook.studies.journal import record, studies_behind
 from srcaps_lib.workbook.studies.planning import plan_for
 from srcaps_lib.workbook.studies.search import plan_search, run_search
 from srcaps_lib.workbook.studies.study import run_studies
@@ -32,7 +33,12 @@ def _study(notebook: str, parameters: dict[str, Any]) -> Report:
     plan = plan_for(studies)
     if request.settings.dry_run:
         return contents.of_dry_run(notebook, request, forecast(studies, plan))
-    return contents.of_study(notebook, request, run_studies(studies, plan))
+    return _recorded(contents.of_study(notebook, request, run_studies(studies, plan)))
+
+
+def _recorded(report: Report) -> Report:
+    record(report.request.settings.outputs, report.groups, report.title, answer=str(report))
+    return report
 
 
 def ablate(**parameters: Any) -> Report:
@@ -54,7 +60,7 @@ def search(**parameters: Any) -> Report:
     """Search many settings at once with Ray Tune, then test the winner on fresh seeds."""
     request = read_request(parameters, "search")
     trials = run_search(plan_search(request))
-    return contents.of_search(request, trials, run_studies([trials.confirmation], trials.search.plan))
+    return _recorded(contents.of_search(request, trials, run_studies([trials.confirmation], trials.search.plan)))
 
 
 def evaluate(**parameters: Any) -> Report:
@@ -71,7 +77,8 @@ def evaluate(**parameters: Any) -> Report:
 def analyse(**parameters: Any) -> Report:
     """Compare the stored runs, without training."""
     request = read_request(parameters, "analysis")
-    return contents.of_analysis(request, *read_groups(request))
+    groups, notes = read_groups(request)
+    return contents.of_analysis(request, groups, notes, studies_behind(request.settings.outputs, groups))
 
 
 def enlarge(**parameters: Any) -> Report:

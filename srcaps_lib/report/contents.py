@@ -29,6 +29,7 @@ from srcaps_lib.workbook.data.degradation import NONE
 from srcaps_lib.workbook.settings import Request
 from srcaps_lib.workbook.storage import numbered, slug
 from srcaps_lib.workbook.studies.forecast import Forecast
+from srcaps_lib.workbook.studies.journal import StudyRecord
 from srcaps_lib.workbook.studies.results import Results
 from srcaps_lib.workbook.studies.search import Trials
 from srcaps_lib.workbook.training.job import Job
@@ -148,15 +149,16 @@ def _enlarged_images(conditions: list[Results]) -> Attachments:
                     yield f"images/{folder}/{test.name}/{stem}.png", encode(method(test, entry))
 
 
-def of_analysis(request: Request, groups: list[Results], notes: list[str]) -> Report:
+def of_analysis(request: Request, groups: list[Results], notes: list[str], studies: list[StudyRecord]) -> Report:
     views: dict[str, View] = {"inventory": partial(surveys.inventory, groups, notes)}
+    views |= _views(studies, surveys.studies)
     for view in (
         *(answers.leaderboard, answers.effects, learning.learning_curves, costs.quality_against_cost),
         *(surveys.best_and_worst, surveys.metric_agreement),
     ):
         views[view.__name__] = partial(surveys.each_group, groups, view)
     report = Report(
-        "analysis", "Analysis of stored runs", surveys.count(groups), request, views, list(views)[:3], groups
+        "analysis", "Analysis of stored runs", surveys.count(groups), request, views, list(views)[:4], groups
     )
     if groups:
         # The largest group, with the other test sets that its runs were scored on.

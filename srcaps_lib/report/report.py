@@ -152,7 +152,7 @@ class Report:
 
 
 def full_summary(results: Results) -> pd.DataFrame:
-    rates = {arm: job.recipe.budget.learning_rate for arm, job in results.jobs.items()}
+    rates = {arm: runs[0].config.recipe.budget.learning_rate for arm, runs in results.runs.items() if runs}
     tuned = {arm: tuning.value(tuning.best) for arm, tuning in results.tunings.items()}
     arms = results.summary.arm
     table = results.summary.assign(budget=results.budget, learning_rate=arms.map(rates), tuned_value=arms.map(tuned))

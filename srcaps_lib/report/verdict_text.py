@@ -151,7 +151,7 @@ def _answer(results: Results) -> tuple[str, str]:
     arm, control, change = results.name(row.arm), _name(results, row.control), amount(row.difference, metric)
     if math.isnan(row.difference):
         return "inconclusive", f"Inconclusive: {arm} cannot be compared with {control}"
-    if row.pairs == 1:
+    if row.pairs == 1 or not row.verdict:
         level = f"{arm} scores {_score(results, row.mean)}, {change} against {control}"
         return "", f"Inconclusive: {level}" if row.verdict and row.control != results.starts.get(row.arm) else level
     if row.difference_low == row.difference_high == 0:
@@ -284,6 +284,13 @@ def _of_seeds(results: Results) -> Iterator[str]:
     if len(lone) and results.scores.seed.notna().any():
         which = "a difference here" if len(lone) == len(effects) else f"the difference of {_names(results, lone)}"
         yield f"With one seed on either side, training variation is unmeasured, so {which} is not a finding."
+    for row in effects[effects.pairs > 1].itertuples():
+        if single := {row.arm, row.control}.intersection(results.lone_arms):
+            yield (
+                f"Over {row.pairs} seeds, {results.name(row.arm)} differs from {results.name(row.control)} by "
+                f"{difference_interval(row, results.metric)}. There is no verdict, since the luck of "
+                f"{results.name(single.pop())}'s one training is unmeasured."
+            )
     if results.look > 1:
         yield (
             f"This is look {results.look} at these arms. Each look is another chance of a false verdict, so this one "

@@ -285,7 +285,7 @@ def test_a_lone_run_supports_no_verdict(tiny):
     (control, _), (arm, _) = results.runs.values()
     shutil.copytree(arm.folder, arm.folder.with_name("seed-0-copy"))
     lone = compare_methods(tiny(methods=[control.folder, arm.folder.parent]).settings)
-    assert lone.effects.p_value.isna().all() and "training variation is unmeasured" in answers.score_table(lone).body
+    assert lone.effects.verdict.item() == "" and lone.effects.pairs.item() == 2
     assert lone.effects.difference.iloc[0] == pytest.approx(lone.summary["mean"][1] - lone.summary["mean"][0])
     paired = compare_methods(tiny(methods=[control.folder.parent, arm.folder.parent]).settings)
     assert paired.effects.p_value.iloc[0] == pytest.approx(results.effects.p_value.iloc[0])

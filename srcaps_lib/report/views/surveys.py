@@ -8,6 +8,7 @@ from srcaps_lib.report.html import Section, blocks, image_source, join, plots, s
 from srcaps_lib.report.privacy import public_text
 from srcaps_lib.workbook.crops import overview
 from srcaps_lib.workbook.studies.designs import BICUBIC
+from srcaps_lib.workbook.studies.journal import StudyRecord
 from srcaps_lib.workbook.studies.results import Results
 
 _EXTREMES = 5
@@ -37,7 +38,7 @@ def inventory(groups: list[Results], notes: list[str]) -> Section:
         body = join(
             blocks.table(("Group", "Test set", "Arms", "Runs", "Budget"), rows, numeric=False),
             blocks.caption(
-                "Runs are compared only within a group, and p-values are adjusted over the arms of each study. "
+                "Runs are compared only within a group, and an arm has the verdict that its study gave. "
                 "An arm's name has the settings in which it differs from most of its group."
             ),
         )
@@ -49,6 +50,17 @@ def inventory(groups: list[Results], notes: list[str]) -> Section:
     notes = list(map(public_text, notes))
     text = "\n".join([count(groups), *notes])
     return section("Runs", blocks.paragraph(count(groups)), body, blocks.notes(notes), text=text)
+
+
+def studies(records: list[StudyRecord]) -> Section | None:
+    """The newest is open, and the others are folded under their headlines."""
+    parts: list[str] = []
+    for study in records:
+        headline, *evidence = study.answer.splitlines()
+        card = blocks.card("", headline, evidence)
+        parts.append(blocks.folded(headline, card) if parts else join(blocks.caption(study.title), card))
+    text = "\n\n".join(study.answer for study in records)
+    return section("What each study said", *parts, text=text) if parts else None
 
 
 def each_group(groups: list[Results], view: Callable[[Results], Section | None]) -> Section | None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from statistics import mode
 
 import pandas as pd
 
@@ -14,11 +15,12 @@ from srcaps_lib.upscale.scoring import metric_versions, scores_fingerprint, stor
 from srcaps_lib.workbook import runs
 from srcaps_lib.workbook.data.cache import ImageSet, read_index
 from srcaps_lib.workbook.data.degradation import NONE
+from srcaps_lib.workbook.data.names import some
 from srcaps_lib.workbook.runs import TUNING_SEED, Run, RunConfig
 from srcaps_lib.workbook.runs.finding import all_runs, bicubic_folder
 from srcaps_lib.workbook.runs.recipe import SMOKE_TEST_STEPS
 from srcaps_lib.workbook.runs.scores import Metrics, no_scores, read_scores, sets_scored_on
-from srcaps_lib.workbook.settings import Request, Role, names_with
+from srcaps_lib.workbook.settings import Request, Role, Settings, names_with
 from srcaps_lib.workbook.settings.presets import from_preset
 from srcaps_lib.workbook.storage import numbered
 from srcaps_lib.workbook.studies.cost_meter import CostMeter
@@ -27,8 +29,8 @@ from srcaps_lib.workbook.studies.designs import BICUBIC, LINEAR_FILTER, check_la
 from srcaps_lib.workbook.studies.inventory import is_chosen, labels
 from srcaps_lib.workbook.studies.journal import StudyRecord, read_journal
 from srcaps_lib.workbook.studies.linear_filter import linear_filter_folder
-from srcaps_lib.workbook.studies.pairing import pairing_of
-from srcaps_lib.workbook.studies.results import Replicate, Results
+from srcaps_lib.workbook.studies.pairing import Pairing, pairing_of
+from srcaps_lib.workbook.studies.results import Replicate, Results, VerdictCells
 
 Scored = list[tuple[Run, pd.DataFrame]]
 
@@ -147,7 +149,8 @@ def _budget_in_words(configs: list[RunConfig]) -> str:
         words += f" under {budget.degradation}"
     if budget.start_weights:
         words += ", fine-tuned"
-    return words
+    rates = [config.recipe.budget.learning_rate for config in configs]
+    return f"{words}, at the rate {mode(rates):g}" + (" unless an arm names another" if len(set(rates)) > 1 else "")
 
 
 def _names_of_sets(scores: pd.DataFrame, cached: dict[str, ImageSet]) -> dict[str, str]:
@@ -187,7 +190,6 @@ def _by_test_set(
 
         replicates = [trained[key] for key in sorted(trained)]
         first_runs = {replicate.arm: replicate.run for replicate in trained.values() if replicate.run}
-        configs = [run.config for run in first_runs.values()]
         pairing = pairing_of(first_runs, journal, request.design)
         replicates += [
             replace(replicate, arm=copy)
@@ -195,24 +197,49 @@ def _by_test_set(
             for replicate in replicates
             if replicate.arm == arm
         ]
+        budget = next(iter(first_runs.values())).config.recipe.budget
         with suppress(StorageError):  # The next study scores it again.
-            linear = read_scores(linear_filter_folder(request.settings.outputs, configs[0].recipe.budget), metrics)
-            if len(linear := _whole(linear[linear.fingerprint == fingerprint], images)):
+            linear = read_scores(linear_filter_folder(request.settings.outputs, budget), metrics)
+            if len(linear := _whole(linear[linear.fingerprint == fingerprint], images)) and not budget.is_smoke_test:
                 replicates.insert(0, Replicate(LINEAR_FILTER, None, linear.assign(dataset=name)))
         if len(baseline := _whole(baseline, images)):
-            interpolation = Bicubic(configs[0].recipe.budget.scale)
+            interpolation = Bicubic(budget.scale)
             replicates.insert(0, Replicate(BICUBIC, None, baseline.assign(dataset=name), network=interpolation))
         tests = cached.get(fingerprint)
-        yield Results(
+        results = Results(
             replicates,
             controls=pairing.controls,
             primary=(name, *request.settings.primary),
             tests=(tests.subset(tests.entries, name, renamed_from=tests.name),) if tests else (),
             margin=request.settings.margin_in_use,
             labels=request.settings.labels,
+            look=max((study.look for study in pairing.studies), default=1),
             meter=meter,
-            families=pairing.families,
-            budget=_budget_in_words(configs),
-            tuned_settings=pairing.tuned_settings,
+            budget=_budget_in_words([run.config for run, _ in members]),
+            tuned_settings={study.tuned for study in pairing.studies if study.tuned},
             notes=pairing.notes,
         )
+        yield _with_studies_verdicts(results, pairing, request.settings)
+
+
+def _with_studies_verdicts(results: Results, pairing: Pairing, settings: Settings) -> Results:
+    """What a study compared has that study's verdict or none, unless the user asks another question of it."""
+    left_open: dict[str, VerdictCells] = {}
+    by_margin: dict[float | None, dict[str, VerdictCells]] = defaultdict(dict)
+    margin = results.margin
+    for arm, comparison, study in pairing.recorded:
+        is_same_metric = settings.primary in (Settings().primary, study.metric)
+        if comparison.verdict and is_same_metric and settings.margin in (None, study.margin):
+            left_open[arm] = {"verdict": ""}
+            if comparison.verdict["verdict"] and comparison.is_about(results.differences(arm).tolist()):
+                margin = study.margin  # A group has one, which is its latest study's.
+                by_margin[margin][arm] = comparison.verdict
+
+    notes = list(results.notes)
+    if unjudged := [arm for arm in left_open if arm not in by_margin[margin]]:
+        steps = results.runs[unjudged[0]][0].config.recipe.budget.steps
+        notes.append(
+            f"No verdict on {results.primary[0]} at steps={steps} for {some(list(map(results.name, unjudged)))}. "
+            "A study judges only its last condition and its first test set, by its own seeds, metric and margin."
+        )
+    return replace(results, margin=margin, recorded_verdicts=left_open | by_margin[margin], notes=notes)

@@ -8,17 +8,19 @@ from srcaps_lib.workbook.runs import TUNING_SEED, Run, RunConfig
 from srcaps_lib.workbook.runs.recipe import Recipe
 from srcaps_lib.workbook.settings.groups import Design
 from srcaps_lib.workbook.settings.settings import FIELDS
-from srcaps_lib.workbook.studies.journal import StudyRecord
-from srcaps_lib.workbook.studies.results import Family
+from srcaps_lib.workbook.studies.journal import Comparison, StudyRecord
 
 
 @dataclass
 class Pairing:
     controls: dict[str, str] = field(default_factory=dict)
     copies: dict[str, str] = field(default_factory=dict)  # An arm is listed again for each further control.
-    tuned_settings: set[str] = field(default_factory=set)
-    families: list[Family] = field(default_factory=list)
+    recorded: list[tuple[str, Comparison, StudyRecord]] = field(default_factory=list)  # Each with its arm's name.
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def studies(self) -> list[StudyRecord]:
+        return [study for _, _, study in self.recorded]
 
 
 def pairing_of(runs: dict[str, Run], journal: list[StudyRecord], design: Design) -> Pairing:
@@ -27,16 +29,12 @@ def pairing_of(runs: dict[str, Run], journal: list[StudyRecord], design: Design)
     if "control_loss" in design.model_fields_set:
         journal = []
     arms = {run.folder.parent.name: arm for arm, run in runs.items()}
-    for entry in sorted(journal, key=lambda entry: (entry.seeds, bool(entry.tuned), entry.look)):
-        family = Family([], entry.look)
-        for comparison in entry.comparisons:
+    for study in sorted(journal, key=lambda study: study.look):
+        for comparison in study.comparisons:
             arm, control = arms.get(comparison.arm), arms.get(comparison.control)
             studied.add(arm)  # Also if its control is in another group, or was not chosen.
             if arm and control and arm != control:
-                family.arms.append(_listed(pairing, arm, control))
-        if family.arms:
-            pairing.families.append(family)
-            pairing.tuned_settings.update(filter(None, [entry.tuned]))
+                pairing.recorded.append((_listed(pairing, arm, control), comparison, study))
 
     guessed = _guessed_controls({arm: run.config for arm, run in runs.items()}, design.control_loss)
     for arm, control in guessed.items():

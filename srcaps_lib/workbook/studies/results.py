@@ -13,6 +13,7 @@ from torch import nn
 
 from srcaps_lib.errors import WorkbookError
 from srcaps_lib.metrics import METRICS, Metric, missing_reason
+from srcaps_lib.models.layers import Bicubic
 from srcaps_lib.upscale.scoring import Method, network_method
 from srcaps_lib.workbook.data.cache import ImageSet
 from srcaps_lib.workbook.data.names import some
@@ -28,7 +29,7 @@ from srcaps_lib.workbook.studies.tuning import Tuning
 from srcaps_lib.workbook.training.job import Job
 
 SCORE_COLUMNS = ["arm", "seed", "dataset", "image", "protocol", "metric", "value"]
-_VERDICT_NUMBERS = (
+VERDICT_NUMBERS = (
     "adjusted_p_value",
     "equivalence_p_value",
     "seeds_needed",
@@ -39,6 +40,7 @@ _VERDICT_NUMBERS = (
 )
 MEASURE = ["dataset", "protocol", "metric"]
 Measure = tuple[str, str, str]
+VerdictCells = dict[str, str | float]  # An arm's verdict and its numbers, by the summary's columns.
 _NO_SEED = -1  # pandas would drop a column that is named by a missing value.
 
 
@@ -62,14 +64,6 @@ def _registered_metrics() -> dict[str, Metric]:
     return {name: replace(metric, label=metric.label or name) for name, metric in METRICS.items()}
 
 
-@dataclass
-class Family:
-    """Arms that share one chance of a false verdict."""
-
-    arms: list[str]
-    look: int = 1
-
-
 @dataclass(frozen=True, eq=False)
 class Results:
     """A study, an analysis and an evaluation each gather their replicates, and all the rest follows from those."""
@@ -82,7 +76,7 @@ class Results:
     condition: Condition = field(default_factory=Condition)
     has_verdicts: bool = True  # Of several conditions, only the last has.
     look: int = 1  # It is higher if fewer seeds were inconclusive before.
-    families: list[Family] = field(default_factory=list)  # In the analysis, the arms of each study.
+    recorded_verdicts: dict[str, VerdictCells] = field(default_factory=dict)  # In the analysis, the studies' own.
     starts: dict[str, str] = field(default_factory=dict)  # For each fine-tuned arm, the arm that is its start.
     budget: str = ""
     jobs: dict[str, Job] = field(default_factory=dict)  # Each arm's recipe and data.
@@ -192,12 +186,11 @@ class Results:
 
     def _subtract(self, arm: str, control: str, measure: Measure) -> pd.Series:
         ours, theirs = self.image_scores(arm, measure), self.image_scores(control, measure)
-        if control == BICUBIC and len(theirs.columns):  # Bicubic is the same for every seed.
+        if _NO_SEED in theirs.columns:  # It is the same for every seed.
             return ours.sub(theirs[_NO_SEED], axis=0).mean()
-        if arm == BICUBIC and len(ours.columns):
+        if _NO_SEED in ours.columns:
             return theirs.rsub(ours[_NO_SEED], axis=0).mean()
-        if _NO_SEED in ours.columns or _NO_SEED in theirs.columns or self.has_other_origin(arm):
-            # One network's luck in training is unknown, however many seeds the other side has.
+        if self.has_other_origin(arm):
             return pd.Series([(ours.mean(axis=1) - theirs.mean(axis=1)).mean()])
         return (ours - theirs)[ours.columns.intersection(theirs.columns)].mean()
 
@@ -298,26 +291,24 @@ class Results:
     def summary(self) -> pd.DataFrame:
         """One row per arm and measure. Only the primary measure has adjusted p-values and verdicts."""
         table = pd.DataFrame([self._summarise(arm, measure) for measure in self.measures for arm in self.arms])
-        table = table.assign(verdict="", **dict.fromkeys(_VERDICT_NUMBERS, math.nan))
+        table = table.assign(verdict="", **dict.fromkeys(VERDICT_NUMBERS, math.nan))
         if self.has_verdicts:
             for arm, cells in self._verdicts().items():
                 table.loc[self.arms.index(arm), list(cells)] = list(cells.values())
         return table
 
-    def _verdicts(self) -> dict[str, dict[str, object]]:
-        cells: dict[str, dict[str, object]] = {
+    def _verdicts(self) -> dict[str, VerdictCells]:
+        cells: dict[str, VerdictCells] = {
             arm: {"verdict": obstacle} for arm in self.arms if (obstacle := self.obstacle(arm))
         }
-        judged = [arm for arm in self.arms if self._is_judged(arm) and arm not in cells]
-        in_none = [arm for arm in judged if not any(arm in family.arms for family in self.families)]
-        for family in (*self.families, Family(in_none, self.look)):  # A later one has the last word.
-            cells |= self._verdicts_of([arm for arm in family.arms if arm in judged], family.look)
-        return cells
+        cells |= self.recorded_verdicts
+        return cells | self._verdicts_of([arm for arm in self.arms if arm not in cells and self._is_judged(arm)])
 
-    def _verdicts_of(self, arms: list[str], look: int) -> dict[str, dict[str, object]]:
-        cells: dict[str, dict[str, object]] = {}
+    def _verdicts_of(self, arms: list[str]) -> dict[str, VerdictCells]:
+        """They share one chance of a false verdict."""
+        cells: dict[str, VerdictCells] = {}
         effects = {arm: self.effect(arm) for arm in arms}
-        verdicts = stats.verdicts(list(effects.values()), self.margin, self.metric.higher_is_better, look)
+        verdicts = stats.verdicts(list(effects.values()), self.margin, self.metric.higher_is_better, self.look)
         for (arm, effect), verdict in zip(effects.items(), verdicts, strict=True):
             radius = effect.radius(1 - verdict.confidence)
             cells[arm] = {
@@ -330,16 +321,19 @@ class Results:
                 "verdict_p_value": verdict.p_value,
             }
             if verdict.word == "inconclusive":
-                cells[arm]["seeds_needed"] = stats.seeds_for_next_look(effect, verdict, self.margin, look)
+                cells[arm]["seeds_needed"] = stats.seeds_for_next_look(effect, verdict, self.margin, self.look)
         return cells
 
+    @cached_property
+    def lone_arms(self) -> list[str]:
+        """One network or one folder of images each. Their luck in training is unknown, and bicubic has none."""
+        return [each.arm for each in self.replicates if each.seed is None and not isinstance(each.network, Bicubic)]
+
     def _is_judged(self, arm: str) -> bool:
-        """A lone network or a folder of images is only ranked."""
-        if arm not in self.controls:
+        """A lone arm is only ranked, however many seeds the other side has."""
+        if arm not in self.controls or {arm, self.controls[arm]} & set(self.lone_arms):
             return False
-        only_scored = {replicate.arm for replicate in self.replicates if replicate.seed is None} | set(
-            self.starts.values()
-        )
+        only_scored = {each.arm for each in self.replicates if each.seed is None} | set(self.starts.values())
         return len(self.differences(arm)) > 1 or not only_scored & {arm, self.controls[arm]}
 
     def _summarise(self, arm: str, measure: Measure) -> dict[str, object]:

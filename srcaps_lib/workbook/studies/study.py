@@ -26,7 +26,6 @@ from srcaps_lib.workbook.studies.cost_meter import CostMeter
 from srcaps_lib.workbook.studies.crop_choice import chosen_crop
 from srcaps_lib.workbook.studies.defaults import Settled, settle, with_lower_rates
 from srcaps_lib.workbook.studies.designs import BICUBIC, LINEAR_FILTER, Study
-from srcaps_lib.workbook.studies.journal import record
 from srcaps_lib.workbook.studies.linear_filter import LinearFilter, linear_filter_folder
 from srcaps_lib.workbook.studies.planning import Plan
 from srcaps_lib.workbook.studies.results import Replicate, Results
@@ -74,7 +73,6 @@ def run_studies(studies: list[Study], plan: Plan) -> list[Results]:
         results = _results(each, plan, finished, meter)
         notes = [*plan.notes, *each.notes, *caveats(results)]
         conditions.append(replace(results, has_verdicts=each is settled[-1], reused=reused, notes=notes))
-        record(plan.outputs, conditions[-1], len(each.study.seeds))
     return conditions
 
 
