@@ -15,18 +15,9 @@ from srcaps_lib.workbook.settings.reading import read_params
 TABLES = files.resolve("docs/findings")
 
 
-def _files_in(folder: str) -> dict[str, dict[str, Any]]:
-    return {path.stem: read_params(path) for path in sorted(files.resolve(folder).glob("*.yaml"))}
-
-
-def _ready_studies() -> dict[str, dict[str, Any]]:
-    return {name: ideas for name, ideas in _files_in("params/studies").items() if name != "everything"}
-
-
 def studies() -> dict[str, dict[str, Any]]:
     shared = read_params(files.resolve("params/findings.yaml"))
-    ready = {name: ideas | shared for name, ideas in _ready_studies().items()}
-    return ready | {name: shared | changes for name, changes in _files_in("params/findings").items()}
+    return {path.stem: shared | read_params(path) for path in sorted(files.resolve("params/findings").glob("*.yaml"))}
 
 
 def summary_table(study: str, report: Report) -> pd.DataFrame:
@@ -67,7 +58,6 @@ def distances(effects: pd.DataFrame) -> pd.DataFrame:
 def sum_up() -> None:
     by_budget = effects_of("shorter", "long")
     by_budget = by_budget[by_budget.arm.isin(effects_of("long").arm)]
-    findings_figures.forest(effects_of(*_ready_studies())).savefig(TABLES / "forest.png")
     findings_figures.effect_against_budget(by_budget).savefig(TABLES / "budget.png")
     findings_figures.effect_against_weight(effects_of("weights")).savefig(TABLES / "weights.png")
     print("Distances from the effects of the longest budget, in dB:", distances(by_budget).round(3), sep="\n")

@@ -29,25 +29,6 @@ def _mark_no_effect(axes: Axes) -> None:
     axes.axhline(0, color="black", linewidth=1)
 
 
-def forest(effects: pd.DataFrame) -> Figure:
-    """Every idea under two budgets, in the order of the longer."""
-    order = effects.sort_values(["steps", "difference"], ascending=False).arm.unique()
-    figure, (axes,) = _canvas(7, 7)
-    axes.axvspan(-MARGIN, MARGIN, color=MARGIN_COLOUR)
-    axes.axvline(0, color="black", linewidth=1)
-    for (steps, rows), shift, colour in zip(
-        effects.groupby("steps"), (-0.15, 0.15), ("#a9b2bf", "#1d5fa8"), strict=True
-    ):
-        places = pd.Index(order).get_indexer(rows.arm) + shift
-        axes.errorbar(
-            rows.difference, places, xerr=_radii(rows), fmt="o", markersize=4, color=colour, label=f"{steps:,} steps"
-        )
-    axes.set_yticks(range(len(order)), order)
-    axes.set(xlabel=DIFFERENCE, ylim=(len(order) - 0.4, -0.6))
-    axes.legend()
-    return figure
-
-
 def effect_against_budget(effects: pd.DataFrame) -> Figure:
     figure, panels = _canvas(8, 4.2, columns=2)
     budgets = pd.Index(sorted(effects.steps.unique()))

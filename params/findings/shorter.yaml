@@ -1,5 +1,5 @@
 # The main questions at two budgets. It goes after params/findings.yaml.
-# Each rate is the one that `-p tune learning_rate -p steps 2400` chose for that arm.
+# Each rate was the best for its arm, in trials of 2,400 steps.
 preset: quick
 tune: null
 across: steps=600,2400
@@ -12,7 +12,6 @@ arms:
   adaptive: {loss: adaptive, learning_rate: 0.0042}
   l1+3*fft: {loss: l1+3*fft}
   multi_scale: {variant: multi_scale, learning_rate: 0.005}
-  interpolation_skip: {variant: interpolation_skip, learning_rate: 0.005}
   partial_conv: {variant: partial_conv}
   uniform_routing: {variant: uniform_routing, learning_rate: 0.005}
   no_capsules: {variant: no_capsules, learning_rate: 0.00354}
