@@ -52,7 +52,7 @@ def load_model(source: Source | None = None, model: str | None = None, **options
 
 
 def load_as_set(source: Source, settings: Settings) -> nn.Module:
-    return load_model(source, settings.given.get("model"), **settings.given_keywords)
+    return load_model(source, settings.given.get("model"), scale=settings.scale, **settings.given_keywords)
 
 
 def check_is_testable(description: Description, scale: int, tests: Iterable[ImageSet] = ()) -> None:

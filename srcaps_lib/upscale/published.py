@@ -16,6 +16,7 @@ from srcaps_lib.upscale.probe_picture import probe_in_words, probe_psnr, restore
 from srcaps_lib.workbook.networks import community
 from srcaps_lib.workbook.networks.building import Weights
 from srcaps_lib.workbook.networks.description import Architecture, note_down
+from srcaps_lib.workbook.networks.layout import is_derived
 from srcaps_lib.workbook.own_code.faults import explained
 from srcaps_lib.workbook.settings.keywords import stored_keywords
 
@@ -52,7 +53,7 @@ def _recognised(stored: Weights) -> tuple[str, int, dict[str, Any], Weights, lis
         return _SECTIONS.index(key.split(".")[0]), numbers, key.endswith("bias")
 
     try:
-        stored = {key: value.float() for key, value in stored.items()}
+        stored = {key: value.float() for key, value in stored.items() if not is_derived(key, value)}
         shifts = [
             (stored.pop(f"{layer}.weight").view(3, 3), stored.pop(f"{layer}.bias"))
             for layer in ("sub_mean", "add_mean")

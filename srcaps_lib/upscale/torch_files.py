@@ -31,6 +31,7 @@ _STORAGES = {
     "BoolStorage": torch.bool,
 }
 _TIMES_ITS_SIZE, _ANY_FILE = 16, 2**26  # Bytes. Layers may share their weights, and an archive may be compressed.
+_MOST_TENSORS = 100_000
 
 
 class _View(NamedTuple):
@@ -87,12 +88,12 @@ def read_tensors(file: IO[bytes]) -> tuple[dict[str, Tensor], list[str]]:
     file.seek(0)
     content, unpickler, stored = _read_old(file) if is_old else _read_archive(file, allowed)
     storages = {
-        key: torch.frombuffer(values, dtype=unpickler.dtypes[key]) if values else torch.empty(0)
-        for key, values in stored.items()
+        key: torch.frombuffer(stored[key], dtype=dtype) if stored[key] else torch.empty(0, dtype=dtype)
+        for key, dtype in unpickler.dtypes.items()
     }
     tensors = {  # torch refuses a view that reaches beyond its storage.
         name: storages[view.storage].as_strided(view.size, view.stride, view.offset)
-        for name, view in _views_in(content, set()).items()
+        for name, view in _views_in(content, {}).items()
     }
     _check_claim(sum(tensor.nbytes for tensor in tensors.values()), allowed)
     return tensors, unpickler.asked_for
@@ -127,22 +128,21 @@ def _read_old(file: IO[bytes]) -> tuple[Any, _Unpickler, dict[str, bytearray]]:
     return content, unpickler, stored
 
 
-def _views_in(content: Any, seen: set[int]) -> dict[str, _View]:
-    if isinstance(content, list | tuple):
-        content = dict(enumerate(content)) if _is_first_visit(content, seen) else {}
-    elif not (isinstance(content, dict) and _is_first_visit(content, seen)):
+def _views_in(content: Any, known: dict[int, dict[str, _View]]) -> dict[str, _View]:
+    """`known` has those of each container so far, since one may hold itself, or the same part again and again.
+
+    The outermost keeps them all alive, so their ids stay theirs.
+    """
+    if not isinstance(content, dict | list | tuple):
         return {}
-    views = {}
-    for key, value in content.items():
-        if isinstance(value, _View):
-            views[str(key)] = value
-        else:
-            views |= {f"{key}.{name}": view for name, view in _views_in(value, seen).items()}
-    return views
-
-
-def _is_first_visit(container: Any, seen: set[int]) -> bool:
-    """One that holds itself, or the same part again and again, would never end."""
-    is_first = id(container) not in seen
-    seen.add(id(container))
-    return is_first
+    if id(content) not in known:
+        known[id(content)], views = {}, {}
+        for key, value in content.items() if isinstance(content, dict) else enumerate(content):
+            if isinstance(value, _View):
+                views[str(key)] = value
+            else:
+                views |= {f"{key}.{name}": view for name, view in _views_in(value, known).items()}
+            if len(views) > _MOST_TENSORS:
+                raise StorageError(f"It claims over {_MOST_TENSORS:,} tensors, which no network has.")
+        known[id(content)] = views
+    return known[id(content)]

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +22,7 @@ from srcaps_lib.workbook.networks.starting_weights import seeded
 
 _COMPILED = "_orig_mod."  # torch.compile puts this wherever a part was compiled.
 _COUNTERS = ("total_ops", "total_params")  # The profiler thop leaves these in every module.
-_AVERAGE = re.compile(r"(ema|swa)(?![a-z])|averag|avg|shadow", re.IGNORECASE)
-_LEAST_SHARE = 0.002  # Of a file's values. A critic and two optimisers may be far larger than the network.
+_AVERAGE = re.compile(r"(?i:ema|swa)(?![a-z])|(?i:averag|avg|shadow)")
 
 
 def load_weights_file(path: Path, model: str | None, options: dict[str, Any]) -> nn.Module:
@@ -59,36 +59,43 @@ def _parts(weights: Weights) -> dict[str, Weights]:
     for name, value in weights.items():
         for end in (0, *(dot.end() for dot in re.finditer(r"\.", name))):
             parts[name[:end]][name[end:]] = value
-    least = _LEAST_SHARE * _count(weights)
-    return {start: parts[start] for start in sorted(parts, key=len) if _count(parts[start]) > least}
-
-
-def _count(weights: Weights) -> int:
-    return sum(value.numel() for value in weights.values())
+    return {start: parts[start] for start in sorted(parts, key=len) if len(parts[start]) > 1}
 
 
 def _network_among(tensors: Weights, model: str | None, options: dict[str, Any]) -> nn.Module | None:
     """The outermost part that is a network. Of several, it is the one whose name says that it is an average."""
-    parts, found = _parts(tensors), dict[str, nn.Module]()
+    by_marks: dict[int, dict[str, Weights]] = defaultdict(dict)
+    for start, weights in _parts(tensors).items():
+        by_marks[len(_AVERAGE.findall(start))][start] = weights
     # The user's class comes first, since it may give a known network's layers another `forward`.
-    for opened_as in (OwnClasses(model, options).open, as_edsr_or_rcan, as_community_network):
-        for start, weights in parts.items():
-            if not start.startswith(tuple(found)) and (network := opened_as(weights)) is not None:
+    for opened, marks in product((OwnClasses(model, options).open, _as_published), sorted(by_marks, reverse=True)):
+        found: dict[str, nn.Module] = {}
+        for start, weights in by_marks[marks].items():
+            is_news = not any(start.startswith(each) or _are_equal(weights, by_marks[marks][each]) for each in found)
+            if is_news and (network := opened(weights)) is not None:
                 found[start] = network
-        if found:
-            break
-    else:
-        return None
+        if len(found) > 1:
+            names = " and ".join(start.rstrip(".") for start in found)
+            raise StorageError(f"It holds several networks: {names}. Save the state_dict() of the one that you mean.")
+        for start, network in found.items():
+            _note_what_is_left(network, start, tensors)
+            return network
+    return None
 
-    marks = {start: len(_AVERAGE.findall(start)) for start in found}
-    chosen, *rivals = [start for start in found if marks[start] == max(marks.values())]
-    if others := [start for start in rivals if not _are_equal(parts[start], parts[chosen])]:
-        names = " and ".join(start.rstrip(".") for start in (chosen, *others))
-        raise StorageError(f"It holds several networks: {names}. Save the state_dict() of the one that you mean.")
-    if _count(parts[chosen]) < _count(tensors) and chosen:
-        note = f"The network is its part {chosen.rstrip('.')}, and the rest is not used."
-        note_down(found[chosen], notes=(" ".join([*describe(found[chosen]).notes, note]),))
-    return found[chosen]
+
+def _as_published(weights: Weights) -> nn.Module | None:
+    network = as_edsr_or_rcan(weights)
+    return as_community_network(weights) if network is None else network
+
+
+def _note_what_is_left(network: nn.Module, start: str, tensors: Weights) -> None:
+    """Each by its name up to where that leaves `start`."""
+    own = start.split(".")
+    left = (name.split(".") for name in tensors if not name.startswith(start))
+    depths = ((keys, sum(keys[:end] == own[:end] for end in range(len(own)))) for keys in left)
+    if parts := list(dict.fromkeys(".".join(keys[:depth]) for keys, depth in depths)):
+        note = f"The network is its part {start.rstrip('.')}. These are not used: {some(parts)}."
+        note_down(network, notes=(" ".join([*describe(network).notes, note]),))
 
 
 def _are_equal(first: Weights, second: Weights) -> bool:
@@ -96,7 +103,7 @@ def _are_equal(first: Weights, second: Weights) -> bool:
 
 
 def _why_unknown(tensors: Weights, left_out: list[str], options: dict[str, Any]) -> str:
-    if left_out and not tensors:
+    if (left_out and not tensors) or any(name.startswith("torch.nn.modules") for name in left_out):
         return (
             f"It holds objects ({some(list(dict.fromkeys(left_out)), 3)}) in place of plain weights, and opening those "
             "could run any code. If you trust the file, load it where its own code is installed, with "

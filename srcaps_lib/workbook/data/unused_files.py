@@ -1,5 +1,6 @@
 """Accounting for the files under and beside a data set that its layout does not use."""
 
+import math
 import os
 import re
 from collections.abc import Iterator
@@ -73,17 +74,17 @@ def _neighbours(hr_folder: Path, role: str = "") -> list[Path]:
 
 
 def _folder_of_lr_copies(listing: Listing, scale: int) -> Path | None:
-    """One beside the set, with pictures of its inputs' size. Beside a plain folder, it must have as many."""
+    """One beside the set, with pictures of its inputs' size. Beside a plain folder, it must have about as many."""
     hr_files = [pair.hr for pair in listing.pairs]
     named = _neighbours(hr_files[0].parent)
     related = [each for top in named for each in (top, *sorted(top.glob("*/")), *sorted(top.glob(f"*/*{scale}*/")))]
     for folder in related or sorted(hr_files[0].parent.parent.glob("*/")):
         with suppress(OSError, Image.DecompressionBombError):
             pictures = image_files(folder)
-            if pictures and (related or len(pictures) == len(hr_files)):
+            if pictures and (related or math.isclose(len(pictures), len(hr_files), rel_tol=0.25)):
                 wanted = {tuple(side // scale for side in _sides(path)) for path in hr_files[:_SAMPLE]}
                 fitting = [tuple(_sides(path)) in wanted for path in pictures[:_SAMPLE]]
-                if folder != hr_files[0].parent and (any(fitting) if related else all(fitting)):
+                if folder != hr_files[0].parent and (any(fitting) if related else 2 * sum(fitting) > len(fitting)):
                     return folder
     return None
 

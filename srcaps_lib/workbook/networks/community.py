@@ -1,9 +1,10 @@
 """Published networks that spandrel recognises by their weights: SwinIR, SPAN, Compact, ESRGAN, HAT and the rest."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
@@ -14,10 +15,11 @@ from srcaps_lib.models.building import SCALE_KEYWORDS
 from srcaps_lib.models.layers import COLOURS, DIV2K_MEAN
 from srcaps_lib.models.variants import pixel_range
 from srcaps_lib.workbook.networks.description import Architecture, note_down
+from srcaps_lib.workbook.networks.layout import Layout
 
 COMMUNITY = "spandrel"  # In place of a model's name: the weights say what the network is.
 _PIXELS = "pixel_convention"
-_TIMES_ITS_VALUES, _ANY_NETWORK, _LEAST_COST = 16, 10**7, 500  # In values. Making a layer takes time, however small.
+_TIMES_ITS_BYTES, _ANY_NETWORK, _LEAST_COST = 4, 10**7, 500  # In values. Making a layer takes time, however small.
 _HOW_TO_REGISTER = (
     'At x2, x3 or x4, register its class, as in MODELS["mine"] = MyNetwork, in a cell or in a file that you name with '
     "-p code. At another scale, enlarge with its own code. "
@@ -104,12 +106,10 @@ def recognised(weights: dict[str, Any]) -> CommunityNetwork | None:
     """None if spandrel does not know these weights, or is not installed."""
     if not find_spec("spandrel"):
         return None
-    import spandrel
-
-    try:
-        with torch.random.fork_rng(devices=[]), no_larger_than(weights):
-            descriptor = spandrel.MAIN_REGISTRY.load(dict(weights))
-    except Exception:  # Each architecture's loader fails in its own way.
+    descriptor = _descriptor(weights)
+    if descriptor is None and any("attn_mask" in name for name in weights):  # Loaders take those to be for a square.
+        descriptor = _descriptor({name: value for name, value in weights.items() if "attn_mask" not in name})
+    if descriptor is None:
         return None
     if descriptor.purpose != "SR" or (descriptor.input_channels, descriptor.output_channels) != (COLOURS, COLOURS):
         raise StorageError(
@@ -117,6 +117,26 @@ def recognised(weights: dict[str, Any]) -> CommunityNetwork | None:
             f"x{descriptor.scale}, from {descriptor.input_channels} channels to {descriptor.output_channels}."
         )
     return CommunityNetwork(descriptor)
+
+
+def _descriptor(weights: dict[str, Any]) -> Any:
+    import spandrel
+
+    load = nn.Module.load_state_dict
+
+    def load_what_is_learnt(network: nn.Module, stored: dict[str, Any]) -> Any:
+        misfits = Layout.of(network).misfits(stored)
+        fitting = {name: value for name, value in stored.items() if name not in (misfits or ())}
+        return load(network, fitting, strict=misfits is None)
+
+    with (
+        suppress(Exception),  # Each architecture's loader fails in its own way.
+        torch.random.fork_rng(devices=[]),
+        no_larger_than(weights),
+        patch.object(nn.Module, "load_state_dict", load_what_is_learnt),
+    ):
+        return spandrel.MAIN_REGISTRY.load(dict(weights))
+    return None
 
 
 def for_scale(opened: CommunityNetwork, scale: int) -> CommunityNetwork:
@@ -132,7 +152,8 @@ def for_scale(opened: CommunityNetwork, scale: int) -> CommunityNetwork:
 @contextmanager
 def no_larger_than(weights: dict[str, Any]) -> Iterator[None]:
     """Loaders take sizes from a few names and shapes, so a small file could have them build gigabytes."""
-    limit = _TIMES_ITS_VALUES * sum(value.numel() for value in weights.values()) + _ANY_NETWORK
+    stored = {value.untyped_storage().data_ptr(): value.untyped_storage().nbytes() for value in weights.values()}
+    limit = _TIMES_ITS_BYTES * sum(stored.values()) + _ANY_NETWORK
     registered = 0
 
     def count(module: nn.Module, name: str, parameter: nn.Parameter) -> None:

@@ -31,20 +31,23 @@ def count_parameters(model: nn.Module) -> int:
 
 
 class _DataFlow(TorchDispatchMode):
-    """Follows which weights each piece of memory was computed from."""
+    """Follows which of some tensors each piece of memory was computed from."""
 
-    def __init__(self, weights: list[nn.Parameter]) -> None:
+    def __init__(self, origins: list[Tensor]) -> None:
         super().__init__()
-        self.own = {each: {each} for each in weights}
-        self.sources = {each.untyped_storage()._cdata: {each} for each in weights}
+        self.own = {each: {each} for each in origins}
+        self.sources = {each.untyped_storage()._cdata: {each} for each in origins}
+        self.numbers: list[set[Tensor]] = []  # The sources of each one that Python has read.
 
-    def sources_of(self, values: Any) -> set[nn.Parameter]:
+    def sources_of(self, values: Any) -> set[Tensor]:
         tensors = (each for each in tree_leaves(values) if isinstance(each, Tensor) and not each.is_sparse)
         found = (self.own.get(each) or self.sources.get(each.untyped_storage()._cdata, ()) for each in tensors)  # type: ignore[call-overload]
         return set().union(*found)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result, sources = func(*args, **kwargs or {}), self.sources_of((args, kwargs))
+        if isinstance(result, int | float):
+            self.numbers.append(sources)
         for each in tree_leaves(result):
             if isinstance(each, Tensor) and not each.is_sparse:
                 self.sources[each.untyped_storage()._cdata] = sources
@@ -58,10 +61,12 @@ def deployed_parameters(model: nn.Module) -> int:
     for each in weights:
         each.requires_grad_(each.is_floating_point())
     image = harsh_picture(PROBE_SIDE, PROBE_SIDE).to(device_of(model))
-    with _DataFlow(weights) as flow, torch.enable_grad(), warnings.catch_warnings(action="ignore"):
+    with _DataFlow([image, *weights]) as flow, torch.enable_grad(), warnings.catch_warnings(action="ignore"):
         output = model(image)
     # The flow sees what has no gradient, and autograd sees through kernels that are not torch's.
-    used = {*flow.sources_of(output), *_leaves_of(output)}
+    used = flow.sources_of(output).union(_leaves_of(output), *flow.numbers)
+    if any(sources > {image} for sources in flow.numbers):  # A learnt gate may choose other experts for another image.
+        used.update(weights)
     return sum(each.numel() * (2 if each.is_complex() else 1) for each in weights if each in used)
 
 
@@ -124,8 +129,10 @@ def multiply_adds(model: nn.Module, scale: int) -> tuple[int, list[str]]:
     def of_one_more_image(network: nn.Module) -> tuple[int, list[str]]:
         """Work on the weights alone, such as merging branches, is done only once after deployment."""
         images = torch.zeros(2, 3, OUTPUT_HEIGHT // scale, OUTPUT_WIDTH // scale, device=device_of(model))
-        two, one = _counted(network, images), _counted(network, images[:1])
-        return two.multiply_adds - one.multiply_adds, sorted(one.uncounted)
+        one = _counted(network, images[:1])
+        with suppress(Exception):  # In eval mode, some take one image at a time.
+            return _counted(network, images).multiply_adds - one.multiply_adds, sorted(one.uncounted)
+        return one.multiply_adds, sorted(one.uncounted)
 
     # Fake tensors have shapes and no values, so nothing is computed. A network that looks at values must really run.
     with suppress(Exception):

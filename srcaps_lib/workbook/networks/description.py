@@ -78,9 +78,10 @@ def note_down(network: nn.Module, **facts: Any) -> None:
 
 @torch.no_grad()
 def _measured_scale(network: nn.Module) -> int:
-    image = torch.zeros(1, COLOURS, PROBE_SIDE, PROBE_SIDE, device=device_of(network))
+    side = 2 * PROBE_SIDE  # Padding that it fails to crop must not pass for a larger scale.
+    image = torch.zeros(1, COLOURS, side, side, device=device_of(network))
     with explained(f"{type(network).__name__} cannot enlarge a picture"), evaluating(network):
         output = network(image)
-    scale = max(output.shape[-1] // PROBE_SIDE, 1) if isinstance(output, torch.Tensor) else 1
+    scale = max(output.shape[-1] // side, 1) if isinstance(output, torch.Tensor) else 1
     check_output(output, image, scale, type(network).__name__)
     return scale

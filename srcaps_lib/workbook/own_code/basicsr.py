@@ -1,9 +1,14 @@
-"""An architecture file for BasicSR, or for one of its forks, registers its classes here instead."""
+"""An architecture file for BasicSR, or a fork of it, runs outside its package and registers its classes here."""
 
-import ast
+import builtins
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Any
+from unittest.mock import patch
 
-from srcaps_lib.models import MODELS
+from srcaps_lib.models.building import MODELS
+from srcaps_lib.workbook.own_code.faults import is_users_file
 
 
 class _Registry:
@@ -14,13 +19,27 @@ class _Registry:
         MODELS[network.__name__] = network
         return network
 
+    def get(self, name: str) -> Any:
+        return MODELS[name]
 
-ARCH_REGISTRY = _Registry()
 
+@contextmanager
+def basicsr_imports() -> Iterator[None]:
+    """BasicSR need not be installed within it. If it is, its own registry would refuse a class that it has already."""
+    usual = builtins.__import__
 
-def with_our_registry(tree: ast.Module) -> ast.Module:
-    """BasicSR need not be installed then. If it is, its own registry would refuse a class that it has already."""
-    for node in ast.walk(tree):
-        if isinstance(node, ast.ImportFrom) and [each.name for each in node.names] == ["ARCH_REGISTRY"]:
-            node.module, node.level = __name__, 0
-    return tree
+    def adapted(name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
+        importer = globals or {}
+        if is_users_file(importer.get("__file__") or "<frozen>"):
+            package = (importer.get("__package__") or "").partition(".")[0]
+            # A checkout of BasicSR that is being imported keeps its own registry.
+            if "ARCH_REGISTRY" in (fromlist or ()) and package != "basicsr":
+                return SimpleNamespace(ARCH_REGISTRY=_Registry())
+            if level == 1 and not package:  # The files beside it stand for its package.
+                if not name:
+                    return SimpleNamespace(**{each: usual(each) for each in fromlist})
+                level = 0
+        return usual(name, globals, locals, fromlist, level)
+
+    with patch.object(builtins, "__import__", adapted):
+        yield

@@ -1,6 +1,5 @@
 """The user's own Python files, which run only when the setting `code` names them."""
 
-import ast
 import importlib.util
 import sys
 from collections import defaultdict
@@ -13,7 +12,7 @@ from typing import Any
 
 from srcaps_lib import files
 from srcaps_lib.errors import SettingsError
-from srcaps_lib.workbook.own_code.basicsr import with_our_registry
+from srcaps_lib.workbook.own_code.basicsr import basicsr_imports
 from srcaps_lib.workbook.own_code.faults import explained, is_users_file
 from srcaps_lib.workbook.own_code.registries import REGISTRIES, Entry
 from srcaps_lib.workbook.storage import digest
@@ -109,9 +108,8 @@ def _execute(file: CodeFile) -> None:
     entries_before = _entries()
     sys.modules[module.__name__] = module
     try:
-        with explained(f"{file.path.name} cannot be run"):
-            tree = with_our_registry(ast.parse(file.text, str(file.path)))
-            exec(compile(tree, str(file.path), "exec", dont_inherit=True), vars(module))
+        with explained(f"{file.path.name} cannot be run"), basicsr_imports():
+            exec(compile(file.text, str(file.path), "exec", dont_inherit=True), vars(module))
     finally:
         file.modules = [name for name in _users_modules() if name not in modules_before]
         file.entries = {key: entry for key, entry in _entries().items() if entries_before.get(key) is not entry}

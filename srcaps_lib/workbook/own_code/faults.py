@@ -22,7 +22,7 @@ _LIKELY_CAUSES = {
     "modified by an inplace operation": "A tensor is changed after it was used, so write x = x + y for x += y.",
     "on the same device": "A tensor stays on the CPU, so make it a buffer, or move it to the input's device.",
     "halted; None in sys.modules": "Two folders of `code` have that module. Import it at the top of its file.",
-    "No module named 'basicsr'": "Only its registry has a stand-in. Install it, or copy in the helpers you need.",
+    "No module named 'basicsr'": "Only its registry has a stand-in. Install it, or copy the helpers into your file.",
     "BFloat16": "It does not work in bf16, so set precision to float32.",
 }
 
