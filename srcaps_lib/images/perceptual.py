@@ -70,4 +70,6 @@ def _dists_network(weights: Path, device: torch.device) -> nn.Module:
         from torchmetrics.functional.image import dists
 
         with patch.object(dists, "vgg16", return_value=layers):
-            return dists.DISTSNetwork().requires_grad_(False).to(device)
+            network = dists.DISTSNetwork(load_weights=False)
+    network.load_state_dict(torch.load(dists._PATH_WEIGHT_DISTS, "cpu", weights_only=False), strict=False)  # As above.
+    return network.requires_grad_(False).to(device)

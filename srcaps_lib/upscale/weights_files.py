@@ -68,10 +68,12 @@ def _network_among(tensors: Weights, model: str | None, options: dict[str, Any])
     for start, weights in _parts(tensors).items():
         by_marks[len(_AVERAGE.findall(start))][start] = weights
     # The user's class comes first, since it may give a known network's layers another `forward`.
-    for opened, marks in product((OwnClasses(model, options).open, _as_published), sorted(by_marks, reverse=True)):
-        found: dict[str, nn.Module] = {}
-        for start, weights in by_marks[marks].items():
-            is_news = not any(start.startswith(each) or _are_equal(weights, by_marks[marks][each]) for each in found)
+    rounds = [OwnClasses(model, options).open], [as_edsr_or_rcan, as_community_network]
+    for openers, marks in product(rounds, sorted(by_marks, reverse=True)):
+        parts, found = by_marks[marks], dict[str, nn.Module]()
+        for opened, (start, weights) in product(openers, parts.items()):
+            overlaps = any(start.startswith(each) or each.startswith(start) for each in found)
+            is_news = not (overlaps or any(_are_equal(weights, parts[each]) for each in found))
             if is_news and (network := opened(weights)) is not None:
                 found[start] = network
         if len(found) > 1:
@@ -81,11 +83,6 @@ def _network_among(tensors: Weights, model: str | None, options: dict[str, Any])
             _note_what_is_left(network, start, tensors)
             return network
     return None
-
-
-def _as_published(weights: Weights) -> nn.Module | None:
-    network = as_edsr_or_rcan(weights)
-    return as_community_network(weights) if network is None else network
 
 
 def _note_what_is_left(network: nn.Module, start: str, tensors: Weights) -> None:

@@ -119,7 +119,7 @@ def test_a_neighbour_that_only_shares_names_and_sizes_is_no_lr_folder():
 
 
 def test_a_plain_folder_is_taken_as_it_is():
-    save_pair("photos/a.png", "thumbnails/a.png")
+    save_pair("photos/a.png", "thumbnails/a.png", scale=8)
     assert str(load("photos")) == "photos (1 image, LR made by bicubic)"
 
 

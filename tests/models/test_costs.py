@@ -1,8 +1,11 @@
 import pytest
 import torch
 from spandrel.architectures.SAFMN import SAFMN
+from spandrel.architectures.SeemoRe import SeemoRe
 from spandrel.architectures.SPAN import SPAN
 from torch import nn
+from torch.utils.checkpoint import checkpoint
+from torchvision.ops import DeformConv2d
 
 from srcaps_lib import ablate
 from srcaps_lib.models import build_model
@@ -24,7 +27,7 @@ from tests.own_code.networks import Correcting
 def test_costs_are_the_published_ones(build, scale, thousands, billions):
     network = build()
     assert round(deployed_parameters(network) / 1e3) == thousands
-    assert multiply_adds(network, scale) / 1e9 == pytest.approx(billions, abs=0.5)
+    assert multiply_adds(network, scale)[0] / 1e9 == pytest.approx(billions, abs=0.5)
 
 
 class Attending(Correcting):
@@ -46,7 +49,7 @@ class Attending(Correcting):
 @pytest.mark.parametrize("looks_at_values", [False, True])
 def test_attention_counts_with_its_padding_at_the_real_size(looks_at_values):
     convolutions, attention = 320 * 180 * 9 * 6 * (3 + 48), (10 * 6) * 2 * 1024**2 * 3
-    assert multiply_adds(Attending(looks_at_values), 4) == convolutions + attention
+    assert multiply_adds(Attending(looks_at_values), 4) == (convolutions + attention, [])
 
 
 def test_torchs_own_attention_layer_counts():
@@ -59,7 +62,54 @@ def test_torchs_own_attention_layer_counts():
             rows = self.first(image).permute(0, 2, 3, 1).flatten(0, 1)
             return self.attention(rows, rows, rows, need_weights=False)[0]
 
-    assert multiply_adds(ByRows(), 4) == 320 * 180 * (3 * 9 * 8 + 4 * 8 * 8 + 2 * 320 * 8)
+    assert multiply_adds(ByRows(), 4) == (320 * 180 * (3 * 9 * 8 + 4 * 8 * 8 + 2 * 320 * 8), [])
+
+
+class Around(nn.Module):
+    """`use` is how it applies its one layer."""
+
+    def __init__(self, layer, use):
+        super().__init__()
+        self.layer, self.use = layer, use
+
+    def forward(self, image):
+        return self.use(self.layer, image)
+
+
+CONVOLUTION, PIXELS = 3 * 3 * 9, 320 * 180
+USES = {
+    "checkpoint": lambda conv, image: checkpoint(conv, image, use_reentrant=True),
+    "no_grad": torch.no_grad()(lambda conv, image: conv(image)),
+    "inference_mode": torch.inference_mode()(lambda conv, image: conv(image)),
+    "views": lambda conv, image: nn.functional.conv2d(image, conv.weight.mT, conv.bias[:3], padding=1),
+    "data": lambda conv, image: nn.functional.conv2d(image, conv.weight.data, padding=1) + conv.bias.sum().item(),
+}
+
+
+@pytest.mark.filterwarnings("ignore:None of the inputs")
+@pytest.mark.parametrize("use", USES)
+def test_a_layer_counts_however_it_is_used(use):
+    network = Around(nn.Conv2d(3, 3, 3, padding=1), USES[use])
+    assert deployed_parameters(network) == CONVOLUTION + 3
+    assert multiply_adds(network, 4) == (CONVOLUTION * PIXELS, [])
+
+
+def test_a_complex_weight_is_two_numbers_and_its_transform_is_named():
+    gains = nn.ParameterList([torch.ones(3, 1, 1, dtype=torch.cfloat)])
+    network = Around(gains, lambda gains, image: torch.fft.irfft2(torch.fft.rfft2(image) * gains[0]))
+    assert deployed_parameters(network) == 6 and multiply_adds(network, 4) == (0, ["fft_c2r", "fft_r2c"])
+
+
+def test_a_deformable_convolution_costs_what_a_plain_one_does():
+    network = Around(DeformConv2d(3, 3, 3, padding=1), lambda conv, image: conv(image, image.repeat(1, 6, 1, 1)))
+    assert deployed_parameters(network) == CONVOLUTION + 3
+    assert multiply_adds(network, 4) == (CONVOLUTION * PIXELS, [])
+
+
+def test_experts_count_although_one_picture_does_not_choose_them():
+    network = SeemoRe(num_layers=1, embedding_dim=12)  # It also takes only one image at a time.
+    assert deployed_parameters(network) == sum(map(torch.numel, network.parameters()))
+    assert multiply_adds(network, 4)[0] > (3 * 12 + 12 * 48) * 9 * PIXELS
 
 
 def test_frozen_weights_count_and_those_for_training_alone_do_not():

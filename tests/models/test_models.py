@@ -32,6 +32,7 @@ REFUSED = {
     ("srcnn", "multi_scale"),
 }
 PAIRS = [pair for pair in itertools.product(MODELS, VARIANTS) if pair not in REFUSED]
+IDEAS = [pair for pair in PAIRS if pair[1] != "pixel_range"]  # That one is for weights trained on other pixels.
 
 
 @pytest.mark.parametrize("name", PAPER_PARAMETERS)
@@ -151,7 +152,7 @@ def test_the_interpolating_start_reproduces_a_ramp(name, scale):
     torch.testing.assert_close(output[inside], ramp(12 * scale)[inside])
 
 
-@pytest.mark.parametrize(("name", "variant"), [*PAIRS, ("srcaps", "partial_conv+coordconv+multi_scale")])
+@pytest.mark.parametrize(("name", "variant"), [*IDEAS, ("srcaps", "partial_conv+coordconv+multi_scale")])
 def test_variants_start_level_with_the_control(name, variant):
     image = torch.rand(1, 3, 9, 8)
     control, arm = (tiny_model(name, start="interpolating", variant=choice) for choice in ("none", variant))

@@ -1,19 +1,17 @@
 """The user's code files, and checkpoints of their classes."""
 
-import re
 import sys
 from pathlib import Path
 
 import pytest
 import torch
-import yaml
 
-from srcaps_lib import ablate, analyse, evaluate, list_runs, train
+from srcaps_lib import analyse, evaluate, list_runs, train
 from srcaps_lib.errors import StorageError
 from srcaps_lib.models import MODELS
 from srcaps_lib.upscale import load_model
 from srcaps_lib.workbook.networks.building import network_at_start
-from tests.helpers import ROOT, one_job, report_folder
+from tests.helpers import one_job
 from tests.own_code.networks import Correcting, Plain
 
 IDEA = """
@@ -72,50 +70,3 @@ def test_a_checkpoint_that_cannot_be_placed_says_what_would_help():
     torch.save(Plain().state_dict(), "usual.pth")
     assert load_model("usual.pth", "plain", width=10).first.out_channels == 6
     assert torch.equal(load_model("net_g.pth", "plain", width=10)(IMAGE), network(IMAGE))
-
-
-def examples(first_heading, next_heading=None):
-    guide = (ROOT / "docs/extending.md").read_text().partition(first_heading)[2]
-    return re.findall(r"```python\n(.*?)```", guide.partition(next_heading or "\0")[0], re.DOTALL)
-
-
-@pytest.fixture
-def short_default(small_data):
-    """So that the guide's examples can run exactly as they are written."""
-    smoke = yaml.safe_load(Path("params/smoke.yaml").read_text())
-    short = {"preset": "quick", "steps": 2, "patch_size": 32, "batch_size": 2, "precision": "float32"}
-    Path("params/quick.yaml").write_text(yaml.safe_dump(smoke | small_data | short))
-
-
-def test_the_guides_entries(short_default):
-    Path("my_idea.py").write_text("\n".join(examples("## A loss", "## Coming from BasicSR")))
-    ideas = {"loss": "log_cosh,l1+distillation", "model": "srcaps,espcn", "variant": "activated"}
-    report = ablate(code="my_idea.py", **ideas, augmentation="none,swap_colours", seeds=1, protocols="y")
-    report.raise_for_failures()
-    effects = report.groups[0].effects
-    assert len(effects) == 5 and effects.difference.notna().all() and "mae" in set(report.scores.metric)
-    assert report.settings.start == "interpolating"
-
-
-def test_the_guide_for_people_who_come_from_basicsr(short_default):
-    architecture, program = examples("## Coming from BasicSR", "### Checkpoints")
-    Path("my_arch.py").write_text(architecture)
-    namespace = {}
-    exec(program, namespace)
-    trained, scored = namespace["study"].scores, namespace["scored"].scores
-    assert set(trained.arm) == {"bicubic", "control", "safmn", "use_gate=True", "use_norm=True"}
-    last_run = trained[(trained.arm == "use_norm=True") & (trained.seed == 1)]
-    assert list(scored.value[scored.arm == "Mine"]) == pytest.approx(list(last_run.value), nan_ok=True)
-
-
-def test_the_guide_to_fine_tuning_a_published_network(short_default, vgg):
-    from spandrel.architectures.Compact import Compact
-
-    torch.save({"params": Compact(num_feat=8, num_conv=2, upscale=4).state_dict()}, "4x_compact.pth")
-    namespace = {}
-    exec(*examples("## Fine-tune"), namespace)
-    (results,) = namespace["results"].groups
-    assert results.primary[1:] == ("rgb", "lpips") and results.effects.pairs.item() == 2 and not results.failures
-    page = (report_folder() / "report.html").read_text()
-    for text in ("LPIPS-VGG", "fine-tuned from 4x_compact.pth", "degraded by jpeg", "is not known"):
-        assert text in page

@@ -271,7 +271,9 @@ def test_spans_pixel_range_is_found_and_stays_with_its_weights(pixel_range, mean
     torch.save(span.state_dict(), "span.pth")
     model = load_model("span.pth")
     (note,) = model.notes
-    assert ("go up to 1" in note) == (pixel_range == 1) and "where bicubic scores" in note and "untrained" not in note
+    assert (
+        ("pixels up to 1," in note) == (pixel_range == 1) and "where bicubic scores" in note and "untrained" not in note
+    )
     for network in (model, community.from_state_dict(model.state_dict())):
         torch.testing.assert_close(upscale(network, image), span(image[None])[0].clamp(0, 1))
 

@@ -5,12 +5,14 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 
 from srcaps_lib.errors import DataError
+from srcaps_lib.patches import Pixels
 from srcaps_lib.workbook.data.cache import Entry, ImageSet, load_images, refuse
 from srcaps_lib.workbook.data.layouts import HOW_TO_NAME
 from srcaps_lib.workbook.data.names import clean_text, some
@@ -56,19 +58,22 @@ def _small_copies(images: ImageSet) -> str:
     return f"Some pictures are smaller copies of others, yet count as HR: {some(copies)}." if copies else ""
 
 
+def _edge_runs(pixels: Pixels) -> list[bytes]:
+    """Each end of its first, middle and last row, unless that is too plain to tell pictures apart."""
+    ends = (part for row in pixels[[0, len(pixels) // 2, -1]] for part in (row[:_RUN], row[-_RUN:]))
+    return [part.tobytes() for part in ends if len(np.unique(part)) > _RUN // 2]
+
+
 def _overlaps(held_out: ImageSet, train: ImageSet) -> list[str]:
     """Tiles of one picture are named alike, and two that overlap each hold a corner of the other."""
     by_name = sorted(train.entries, key=lambda entry: entry.name)
-    for entry in held_out.entries:
+    for entry, axes in product(held_out.entries, ((0, 1, 2), (1, 0, 2))):
         _, pixels = held_out.stored_pair(entry)
-        rows = pixels[[0, len(pixels) // 2, -1]]
-        ends = [
-            part.tobytes() for row in rows for part in (row[:_RUN], row[-_RUN:]) if len(np.unique(part)) > _RUN // 2
-        ]
+        runs = _edge_runs(pixels.transpose(axes))
         place, reach = bisect(by_name, entry.name, key=lambda other: other.name), max(_SEARCHED // pixels.size, 1)
         for other in by_name[max(place - reach, 0) : place + reach]:
-            content = train.stored_pair(other)[1].tobytes()
-            if any(end in content for end in ends):
+            content = train.stored_pair(other)[1].transpose(axes).tobytes()
+            if any(run in content for run in runs):
                 return [
                     f"holdout would validate on {entry.name}, which overlaps the training picture {other.name}. "
                     "Name whole pictures that are not trained on as validation_data, in place of holdout."

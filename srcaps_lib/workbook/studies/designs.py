@@ -142,6 +142,8 @@ def _values_for_across(name: str, typed: str) -> list[Any]:
 
 
 def design(notebook: str, request: Request) -> Study:
+    if notebook != "ablation" and "control_loss" in request.design.model_fields_set and not request.values_of("loss"):
+        request = request.changed(loss=request.design.control_loss)  # So that one preset serves every notebook.
     if notebook == "ablation":
         shared = request.settings.without("loss", "variant").changed(loss=request.design.control_loss)
         arms = _ideas(request, shared)

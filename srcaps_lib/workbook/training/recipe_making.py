@@ -30,7 +30,7 @@ from srcaps_lib.workbook.settings.keywords import (
     stored_keywords,
     stored_value,
 )
-from srcaps_lib.workbook.training.rates import loss_rate_for
+from srcaps_lib.workbook.training.rates import check_schedule, loss_rate_for
 from srcaps_lib.workbook.training.starts import Start
 
 
@@ -64,6 +64,7 @@ def draft_recipe(settings: Settings, train: ImageSet, start: Start | None, rate:
         keywords=keywords,
         budget=Budget.model_validate(budget),
     )
+    check_schedule(recipe)
     return recipe.with_budget(loss_learning_rate=settings.loss_learning_rate or loss_rate_for(recipe))
 
 
