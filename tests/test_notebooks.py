@@ -8,17 +8,19 @@ import shlex
 import shutil
 import signal
 import subprocess
+from itertools import chain
 from pathlib import Path
 
 import nbformat
 import pandas as pd
 import pytest
 import yaml
+from jupyter_client.manager import start_new_kernel
 from nbconvert import HTMLExporter
 from PIL import Image
 
 from srcaps_lib import ablate, analyse, enlarge, evaluate
-from srcaps_lib.errors import TrainingError
+from srcaps_lib.errors import SettingsError, TrainingError
 from srcaps_lib.losses import LOSSES
 from srcaps_lib.models import MODELS, VARIANTS
 from tests.helpers import (
@@ -33,6 +35,7 @@ from tests.helpers import (
     save,
     train_one,
     wait_for,
+    write_pictures,
 )
 
 
@@ -40,10 +43,16 @@ def arms(folder):
     return set(pd.read_csv(folder / "scores.csv").arm)
 
 
-def test_the_headline_command_headless(small_data):
-    # The default preset is made short, so that the command can stay exactly as the README has it.
-    smoke = yaml.safe_load(Path("params/smoke.yaml").read_text())
-    Path("params/quick.yaml").write_text(yaml.safe_dump(smoke | small_data | {"preset": "quick"}))
+@pytest.fixture
+def one_step(book):
+    """The default preset with nothing pinned but its length. Its pictures are few and small."""
+    for seed, name in enumerate(("train", "validation", "test")):
+        write_pictures(name, 1, seed=seed, height=60, width=64)
+    pictures = {"train_data": "train", "validation_data": "validation", "test_data": "test"}
+    Path("params/quick.yaml").write_text(yaml.safe_dump({"preset": "quick", "steps": 1} | pictures))
+
+
+def test_the_headline_command_headless(one_step):
     source = Path("notebooks/ablation.ipynb").read_bytes()
     with Path("run.ipynb").open("w") as stdout:
         command = [PAPERMILL, "notebooks/ablation.ipynb", "-p", "loss", "sobel_l1"]
@@ -53,8 +62,8 @@ def test_the_headline_command_headless(small_data):
     assert "jupyter.widget" not in Path("run.ipynb").read_text()
     assert 'class="headline"' in HTMLExporter().from_filename("run.ipynb")[0]
     assert arms(report_folder()) == {"bicubic", "control", "sobel_l1"}
-    from_python = ablate(loss="sobel_l1", output_dir="python").scores
-    stored = pd.read_csv(report_folder() / "scores.csv")
+    from_python = ablate(loss="sobel_l1", seeds=1, output_dir="python").scores
+    stored = pd.read_csv(report_folder() / "scores.csv").query("not seed > 0")
     assert list(stored.value) == pytest.approx(list(from_python.value), abs=1e-12, nan_ok=True)
 
 
@@ -94,12 +103,14 @@ def test_the_study_of_everything_and_its_analysis(small_data):
     report = ablate(**study | small_data | {"preset": "smoke", "steps": 1, "seeds": 1})
     not_in_the_paper = {"l1", "sobel", "diagonal", "corner", "charbonnier", "fft", "lpips"}
     assert set(report.scores.arm) == {"bicubic", "control", *LOSSES, *VARIANTS} - not_in_the_paper
-    assert "Of 20 comparisons" in str(report)
+    assert len(report.groups[0].controls) == 20
     logs = {path: path.stat().st_mtime_ns for path in Path("outputs/runs").rglob("*")}
-    papermill("analysis", cwd="notebooks")
+    papermill("analysis", cwd="notebooks", preset="quick", runs="all")
     assert len(arms(report_folder("analysis*"))) == 22
     page = (report_folder("analysis*") / "report.html").read_text()
     assert len(re.findall(r"PSNR (24\.[01]|23\.[89])", page)) >= 5 and len(re.findall(r"· SSIM 0\.(80|79)", page)) >= 5
+    assert "Gain on each image" in page and "The input pixels behind one patch" in page
+    assert "is left out:" not in Path("executed.ipynb").read_text().replace("is left out: {error}", "")
     assert "sobel\\_l1" in (report_folder("analysis*") / "summary.tex").read_text()
     assert logs == {path: path.stat().st_mtime_ns for path in Path("outputs/runs").rglob("*")}
 
@@ -123,13 +134,99 @@ def test_a_killed_kernel_fails_and_its_run_resumes(small_data, tiny):
     assert re.search(r"resumed at step [1-9]", log.read_text())
 
 
-def test_train(brief):
-    papermill("train", cwd="notebooks", **brief, steps=1)
+def test_train_on_the_built_in_pictures():
+    papermill("train", cwd="notebooks", preset="quick", steps=1)
     assert arms(report_folder()) == {"bicubic", "srcaps l1"}
+    cells = {cell.id: cell for cell in nbformat.read("executed.ipynb", 4).cells}
+    assert "def take_step" in cells["loop-source"].outputs[0].data["text/plain"]
+    assert "image/png" in cells["loop-run"].outputs[0].data
 
 
 def test_the_verdict_says_what_a_listed_setting_is_in_the_control(brief):
     assert "The control has routing_iterations=2." in str(ablate(**brief, routing_iterations="2,1", steps=1))
+
+
+def test_messages_about_the_users_idea_name_the_right_cause(brief, capsys):
+    def first_idea(sr, hr, edge_weight=1.0):
+        return edge_weight * (sr - hr).abs().mean()
+
+    LOSSES["my_loss"] = first_idea
+    with pytest.raises(SettingsError, match="edge_weight is a keyword of the loss my_loss, but"):
+        ablate(**brief, loss="sobel_l1", edge_weight=[1, 4])
+    study = brief | {"loss": "my_loss", "steps": 1, "seeds": 1, "metrics": "psnr", "workers": 1}
+    ablate(**study)
+    ablate(**study, edge_weight=4, dry_run=True)
+    ablate(**study, edge_weight=4)
+    assert "trained again" not in capsys.readouterr().out
+    LOSSES["my_loss"] = lambda sr, hr, edge_weight=1.0: edge_weight * (sr - hr).square().mean()
+    ablate(**study, edge_weight=[1.0, 2.0])
+    said = capsys.readouterr().out
+    assert re.findall(r"(.*), seed 0 is trained again", said) == ["my_loss edge_weight=1"]
+    assert "an arm of its own" not in said
+
+
+STOP_AT = """
+import signal, sys
+
+class StopAtImport:
+    def __init__(self, name):
+        self.name = name
+
+    def find_spec(self, name, *others):
+        if name == self.name:
+            sys.meta_path.remove(self)
+            signal.raise_signal(signal.SIGINT)
+            signal.raise_signal(signal.SIGINT)  # People press twice.
+
+def stop_at(place):
+    if ":" not in place:
+        return sys.meta_path.insert(0, StopAtImport(place))
+    module, name = place.split(":")
+    module = sys.modules[module]
+    function = getattr(module, name)
+
+    def stop(*arguments, **keywords):
+        setattr(module, name, function)
+        signal.raise_signal(signal.SIGINT)
+
+    setattr(module, name, stop)
+"""
+
+
+def test_stop_gives_one_line_at_any_moment_and_run_all_then_works(brief):
+    cells = [cell.source for cell in nbformat.read("notebooks/ablation.ipynb", 4).cells if cell.cell_type == "code"]
+    cells = [cell for cell in cells if re.search(r"_parameters\(|import ablate|ablate\(|save_report", cell)]
+    parameters = brief | {"steps": 2, "seeds": 1, "workers": 1, "metrics": "psnr"}
+    cells[0] += "".join(f"\n{name} = {value!r}" for name, value in parameters.items())
+    manager, kernel = start_new_kernel()
+
+    def tracebacks_of(*sources):
+        """Like Run All, it ends at the first error."""
+        messages = []
+        for source in sources:
+            reply = kernel.execute_interactive(source, output_hook=messages.append, stop_on_error=False, timeout=240)
+            if reply["content"]["status"] != "ok":
+                break
+        return [message["content"]["traceback"] for message in messages if message["msg_type"] == "error"]
+
+    try:
+        assert not tracebacks_of(STOP_AT)
+        for place in (
+            "torch.nn.functional",  # In the first cell's import.
+            "torch._dynamo.eval_frame",  # In one that planning makes.
+            "srcaps_lib.workbook.studies.planning:rehearse",
+            "srcaps_lib.workbook.training.running:output_sample",
+            "srcaps_lib.report.views.answers:verdict",
+            "srcaps_lib.report.figures:curves",
+            "srcaps_lib.report.saving:save",
+        ):
+            shown = "\n".join(chain(*tracebacks_of(f"stop_at({place!r})", *cells)))
+            assert re.fullmatch(r"Interrupted\. .*", shown), place
+        assert not tracebacks_of(*cells)
+    finally:
+        kernel.stop_channels()
+        manager.shutdown_kernel(now=True)
+    assert arms(report_folder()) == {"bicubic", "control", "sobel_l1"}
 
 
 def test_a_dry_run_lists_and_stops(brief):
@@ -161,14 +258,14 @@ def test_a_notebook_ends_by_raising_for_failures(name):
     assert nbformat.read(f"notebooks/{name}.ipynb", 4).cells[-1].source.endswith(".raise_for_failures()")
 
 
-def test_baselines(brief):
-    papermill("baselines", cwd="notebooks", seeds=1, steps=1, **brief)
+def test_baselines(one_step):
+    papermill("baselines", cwd="notebooks", preset="quick", seeds=1)
     assert arms(report_folder()) == {"bicubic", *(f"{model} {loss}" for model in MODELS for loss in ("l1", "adaptive"))}
 
 
 def test_evaluate_a_run_beside_the_shipped_model(tiny):
     folder = train_one(tiny()).folder
-    papermill("evaluate", cwd="notebooks", methods=f"bicubic,pretrained,{folder}", test_data="test")
+    papermill("evaluate", cwd="notebooks", preset="quick", methods=f"bicubic,pretrained,{folder}", test_data="test")
     assert arms(report_folder()) == {"bicubic", "pretrained", f"{folder.parent.name}/seed-0"}
 
 
@@ -185,13 +282,15 @@ def test_upscale_with_no_parameters():
 def test_upscale_a_folder_with_a_bad_file():
     save("photos/b.jpg", picture(20, 30)[..., 0])
     Path("photos/a.png").write_text("not an image")
-    assert "a.png" in papermill("upscale", fails=True, source="photos", destination="big", ensemble="true")
+    assert "a.png" in papermill(
+        "upscale", fails=True, preset="quick", source="photos", destination="big", ensemble="true"
+    )
     assert (Image.open("big/b_x4.png").size, Image.open("big/b_x4.png").mode) == ((120, 80), "L")
     assert "failed" in (report_folder() / "report.html").read_text()
 
 
-def test_explore_leaves_still_pictures(small_data):
-    papermill("explore", cwd="notebooks", test_data="test")
+def test_explore_leaves_still_pictures():
+    papermill("explore", cwd="notebooks", preset="quick")
     outputs = [
         output.get("data", {})
         for cell in nbformat.read("executed.ipynb", 4).cells

@@ -87,8 +87,12 @@ class _ParameterCell:
 
     def _set_defaults_aside(self) -> None:
         for name, value in self._assigned().items():
-            if self.notebook and name in FIELDS and repr(value) == repr(shown_default(name, self.notebook)):
-                self.left_at_default[name] = self.namespace.pop(name)
+            if self.notebook and name in FIELDS:
+                default = shown_default(name, self.notebook)
+                if repr(value) == repr(default):
+                    self.left_at_default[name] = self.namespace.pop(name)
+                elif repr(value) == repr([default]):  # Brackets say that it is meant.
+                    self.namespace[name] = default
 
     def close(self) -> None:
         if not self.is_open:
@@ -126,7 +130,12 @@ class _ParameterCell:
             typed = with_named_files(self.parameters)
             for name, value in (preset_values(str(typed.get("preset") or "quick")) | typed).items():
                 if name in self.left_at_default and str(value) != str(self.left_at_default[name]):
-                    remarks.append(f"{name} is left at its default, so the preset or the file makes it {value}.")
+                    default = self.left_at_default[name]
+                    way_out = "take it out there" if default is None else f"write {name} = [{default!r}]"
+                    remarks.append(
+                        f"{name} is left at its default, so the preset or the file makes it {value}. "
+                        f"To keep {default}, {way_out}."
+                    )
         return remarks
 
 

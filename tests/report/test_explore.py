@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 from datetime import UTC, datetime
@@ -87,11 +88,23 @@ def test_own_pictures(bench):
         assert bench.pair[1].shape == (3, 68, 88) and name in panel.picture.value
     upload(bench, "notes.png", b"text")
     assert "notes.png is not an image" in bench.own.message.value
-    bench.own.path.value = "missing.png"
-    assert "missing.png cannot be read" in bench.own.message.value
+    for name in ("missing.png", "test", "x" * 300):
+        bench.own.path.value = name
+        assert f"There is no file {name}." in bench.own.message.value
+    upload(bench, "flat.png", save("flat.png", np.full((48, 48, 3), 90, np.uint8)).read_bytes())
+    assert "The same as HR" in panel.picture.value and "inf dB" not in panel.picture.value
     bench.own.path.value = str(save("wide.png", np.dstack([picture(48, 1300), np.zeros((48, 1300), np.uint8)])))
     assert bench.image.value == "wide.png (middle 1200x48 of 1300x48)" and "crop the file" in bench.own.message.value
     assert (bench.pair[1] == 240 / 255).all() and not bench.own.path.value
+
+
+def test_a_run_that_was_deleted_is_said_in_words(tiny):
+    run = train_one(tiny(steps=1))
+    bench = widgets.Bench(test_data="test", methods="bicubic")
+    panel = widgets.zoom_panel(bench)
+    shutil.rmtree(run.folder)
+    bench.methods.value = bench.methods.options
+    assert "is no longer there. Run all cells again" in panel.picture.value
 
 
 def test_no_panel_goes_on_showing_an_earlier_picture(bench, monkeypatch):
@@ -151,6 +164,10 @@ def test_the_explorer_as_the_lab_command_opens_it(page, tmp_path):
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
         "--LabApp.extension_manager=readonly",
     ]
+    long_name = "a method whose name differs from that of another only at its very end, which a short menu would cut"
+    notebook = Path("notebooks/explore.ipynb")
+    methods = repr({"bicubic": "bicubic", long_name: "pretrained"})
+    notebook.write_text(notebook.read_text().replace(r"\"bicubic,pretrained\"", methods))
     save("large.png", picture(64, 64))
     os.truncate("large.png", 13 * 2**20)
     server = subprocess.Popen([Path(sys.executable).with_name("srcaps"), "lab", *options], env=os.environ | private)
@@ -163,6 +180,8 @@ def test_the_explorer_as_the_lab_command_opens_it(page, tmp_path):
         page.wait_for_selector("text=| Idle")
         page.evaluate("void window.jupyterapp.commands.execute('notebook:run-all-cells')")
         page.wait_for_selector("text=report.html")
+        menu = page.locator(".widget-dropdown:has(label:text('Left')) select")
+        assert menu.bounding_box()["width"] > 5 * len(long_name)
         page.click("button:text('Flip')")
         page.wait_for_selector(".wipe[style*='--at: 100%']")
         with page.expect_file_chooser() as chooser:

@@ -46,7 +46,7 @@ def test_bad_settings_name_the_cause(parameters, message):
         ({"device": "cpuu"}, "closest is 'cpu'"),
         ({"device": "cuda:63"}, "not on this machine"),
         ({"model": "edsr", "variant": "no_capsules"}, "does not apply to 'edsr'"),
-        ({"model": "edsr", "capsules": 2}, "option of edsr"),
+        ({"model": "edsr", "capsules": 2}, "keyword of the model srcaps, but this arm has the model edsr"),
         ({"optimizer": "os.getcwd"}, "not a subclass"),
         ({"optimizer": "absent.Optimizer"}, "cannot be imported"),
         ({"optimizer": "SparseAdam"}, "cannot take a step with SparseAdam"),

@@ -57,6 +57,17 @@ def test_a_default_follows_the_preset_unless_papermill_names_it(run):
     assert run(DEFAULTS, papermills(preset="smoke", steps=600), END).steps == 600
 
 
+@pytest.mark.parametrize(
+    ("name", "default", "kept"),
+    [("steps", 600, 600), ("seeds", 3, 3), ("test_data", "builtin_test", ("builtin_test",))],
+)
+def test_the_remark_on_a_default_that_the_preset_changes_gives_a_line_that_keeps_it(run, capsys, name, default, kept):
+    cell = BEGIN.replace("train", "ablation") + "preset = 'smoke'\n"
+    assert getattr(run(f"{cell}{name} = {default!r}", END, notebook="ablation"), name) != kept
+    line = capsys.readouterr().out.partition(", write ")[2].strip(".\n")
+    assert getattr(run(cell + line, END, notebook="ablation"), name) == kept and not capsys.readouterr().out
+
+
 @pytest.mark.parametrize("line", ["steps = 2,400", "steps = 3.000  # Long.", "learning_rate = 2,5e-4"])
 def test_a_number_that_python_reads_otherwise_is_refused(run, line):
     with pytest.raises(SettingsError, match=r"comma|dot"):

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from srcaps_lib.errors import StorageError
 from srcaps_lib.images import bicubic, crop_to_multiple, downscale
-from srcaps_lib.report.widgets.controls import WIDE_LABEL, row, slider
+from srcaps_lib.report.widgets.controls import WHOLE_NAMES, row, slider
 from srcaps_lib.report.widgets.own_pictures import OwnPictures
 from srcaps_lib.upscale import upscale
 from srcaps_lib.workbook import paths
@@ -42,7 +42,8 @@ class Bench:
         for name in left_out:
             del self.sources[name]
         chosen = tuple(self.sources)
-        self.sources |= _finished_runs(settings.outputs, self.scale)
+        self.runs = _finished_runs(settings.outputs, self.scale)
+        self.sources |= self.runs
         self.pairs: dict[str, Callable[[], Pair]] = {
             f"{images.name}/{entry.name}": cache(partial(images.pair, entry))
             for images in load_tests(settings.test_data, self.scale, settings.cache_folder, settings.white_level)
@@ -52,11 +53,10 @@ class Bench:
         for name in chosen:
             self.model(name)  # A wrong name stops here, not inside a control.
 
-        wide = {"style": WIDE_LABEL, "layout": {"width": "auto", "min_width": "300px", "max_width": "100%"}}
         self.methods = ipywidgets.SelectMultiple(
-            options=list(self.sources), value=chosen, description="Methods", **wide
+            options=list(self.sources), value=chosen, description="Methods", **WHOLE_NAMES
         )
-        self.image = ipywidgets.Dropdown(options=list(self.pairs), description="Image", **wide)
+        self.image = ipywidgets.Dropdown(options=list(self.pairs), description="Image", **WHOLE_NAMES)
         self.own = OwnPictures(self._add_picture, settings.white_level)
         self.side = slider("Window (px)", 96, 24, 192, 12)
         _, rows, columns = busiest_window(self.pair[1] - bicubic(self.pair[0], self.scale), self.side.value)
@@ -82,6 +82,8 @@ class Bench:
         return slice(None), slice(top, top + side), slice(left, left + side)
 
     def _load(self, name: str) -> nn.Module:
+        if name in self.runs and not Path(self.runs[name]).exists():
+            raise StorageError(f"{name} is no longer there. Run all cells again to list the runs anew.")
         return open_network(self.sources.get(name, name), self.settings)
 
     def _enlarge(self, method: str, image: str) -> Tensor:

@@ -1,5 +1,7 @@
 """One zoom window across all methods."""
 
+import math
+
 import ipywidgets
 from markupsafe import Markup
 
@@ -25,6 +27,8 @@ def zoom_panel(bench: Bench) -> Panel:
             source = image_source(output[window])
             values = score(output[window], hr[window], 1, "rgb", ("psnr", "ssim"))
             detail = f"{values['psnr']:.2f} dB · SSIM {values['ssim']:.3f}"
+            if math.isinf(values["psnr"]):
+                detail = f"The same as {REFERENCE}"
             if show_flip.value:
                 errors = flip_map(output[region], hr[region])[inside[1:]]
                 source, detail = image_source(coloured(errors)), f"{detail} · FLIP {errors.mean():.3f}"

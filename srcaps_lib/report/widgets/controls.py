@@ -6,6 +6,8 @@ from typing import Any
 import ipywidgets
 
 WIDE_LABEL = {"description_width": "initial"}
+# For a menu of names, which is as wide as its longest.
+WHOLE_NAMES = {"style": WIDE_LABEL, "layout": {"width": "auto", "min_width": "200px", "max_width": "100%"}}
 
 
 def slider(description: str, value: float, low: float, high: float, step: float) -> Any:

@@ -9,7 +9,7 @@ from torch import nn
 from srcaps_lib.models.capsules import CapsuleBlock
 from srcaps_lib.report.html import blocks, colour_key, image_source, join
 from srcaps_lib.report.widgets.bench import Bench
-from srcaps_lib.report.widgets.controls import WIDE_LABEL, slider
+from srcaps_lib.report.widgets.controls import WHOLE_NAMES, slider
 from srcaps_lib.report.widgets.panel import Panel
 from srcaps_lib.workbook.crops import coloured
 from srcaps_lib.workbook.networks.capsule_activations import CapsuleActivations, capsule_activations
@@ -31,7 +31,7 @@ def capsule_panel(bench: Bench) -> Panel:
         names.append(_HAS_ROUTING)
     candidates = [*reversed(bench.methods.value), *names[-1:]]
     first = next((name for name in candidates if _votes_can_agree(bench.model(name))), candidates[0])
-    network = ipywidgets.Dropdown(options=names, value=first, description="Network", style=WIDE_LABEL)
+    network = ipywidgets.Dropdown(options=names, value=first, description="Network", **WHOLE_NAMES)
 
     @lru_cache(16)
     def insides(method: str, image: str, top: int, left: int) -> list[CapsuleActivations]:

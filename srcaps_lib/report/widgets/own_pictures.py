@@ -1,5 +1,6 @@
 """The user's own pictures, by upload or by path."""
 
+import os
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
@@ -54,6 +55,8 @@ class OwnPictures:
             self.message.value = styled(blocks.notes([str(error).replace(str(path), name, 1)]))
 
     def _read(self, path: Path, name: str) -> tuple[str, Tensor]:
+        if not os.path.isfile(path):  # Unlike Path's, it answers for a name that is too long.
+            raise DataError(f"There is no file {path}. A path begins at the workbook's top folder.")
         self.message.value = styled(blocks.caption(f"Reading {name}…"))
         photo = read_photo(path)
         height, width = photo.pixels.shape[:2]

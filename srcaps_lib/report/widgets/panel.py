@@ -8,6 +8,7 @@ from IPython.display import display
 from markupsafe import Markup
 from traitlets import All
 
+from srcaps_lib.errors import WorkbookError
 from srcaps_lib.report.html import Section, blocks, section, styled
 from srcaps_lib.report.widgets.bench import Bench
 from srcaps_lib.report.widgets.controls import row
@@ -41,7 +42,7 @@ class Panel:
         try:
             body = self.draw()
         except Exception as error:  # In a callback it would only reach the log, and leave the last picture standing.
-            body = blocks.notes([f"{type(error).__name__}: {error}"])
+            body = blocks.notes([_in_words(error)])
         self.picture.value = _FADING + styled(body)
         self.picture.remove_class("srcaps-outdated")
 
@@ -59,3 +60,9 @@ class Panel:
             panel.refresh()
         Bench.on_screen.append(self.box)
         display(self.box)
+
+
+def _in_words(error: Exception) -> str:
+    if isinstance(error, FileNotFoundError):
+        return "A file that this picture needs is gone. Run all cells again."
+    return str(error) if isinstance(error, WorkbookError) else f"{type(error).__name__}: {error}"

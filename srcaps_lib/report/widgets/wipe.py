@@ -8,13 +8,13 @@ from markupsafe import Markup
 from srcaps_lib.report.html import Section, blocks, image_source
 from srcaps_lib.report.views.pictures import REFERENCE
 from srcaps_lib.report.widgets.bench import Bench
-from srcaps_lib.report.widgets.controls import WIDE_LABEL, slider
+from srcaps_lib.report.widgets.controls import WHOLE_NAMES, slider
 from srcaps_lib.report.widgets.panel import Panel
 
 
 class Wipe(Panel):
     def __init__(self, bench: Bench) -> None:
-        self.left, self.right = (ipywidgets.Dropdown(description=side, style=WIDE_LABEL) for side in ("Left", "Right"))
+        self.left, self.right = (ipywidgets.Dropdown(description=side, **WHOLE_NAMES) for side in ("Left", "Right"))
         self.position, flip = slider("Wipe", 50, 0, 100, 1), ipywidgets.Button(description="Flip")
         flip.on_click(lambda _: setattr(self.position, "value", 0 if self.position.value > 50 else 100))
         controls = [self.left, self.right, self.position, flip]

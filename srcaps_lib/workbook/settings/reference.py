@@ -15,8 +15,8 @@ _STUDY_DEFAULTS: dict[str, dict[str, Any]] = {
 }
 _INTRODUCTION = """# Settings
 
-`make docs` writes this page from `srcaps_lib/config/groups.py`, and `srcaps settings ablation` prints one notebook's
-part of it. The defaults are those of the `quick` preset. [Parameters](parameters.md) says how to set them.
+`make docs` writes this page from `srcaps_lib/workbook/settings/groups.py`, and `srcaps settings ablation` prints one
+notebook's part of it. The defaults are those of the `quick` preset. [Parameters](parameters.md) says how to set them.
 """
 
 

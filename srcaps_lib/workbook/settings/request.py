@@ -20,7 +20,7 @@ from srcaps_lib.workbook.settings.settings import DECLARATIONS, FIELDS, Settings
 @dataclass(frozen=True)
 class Request:
     settings: Settings  # With the first value of each list.
-    lists: dict[str, tuple[Any, ...]]  # Two or more values, from which `experiments.designs` makes arms.
+    lists: dict[str, tuple[Any, ...]]  # Two or more values, from which `studies.designs` makes arms.
     design: Design
 
     @property
