@@ -89,7 +89,8 @@ def plan_lines(studies: list[Study], plan: Plan) -> Iterator[str]:
 
 def _hints(study: Study) -> Iterator[str]:
     losses, (first, control) = study.request.values_of("loss"), next(iter(study.arms.items()))
-    if first == CONTROL and len(losses) == 1 and losses[0] != control.loss and len(study.arms) > 2:
+    others_lack_it = sum(arm.loss == control.loss for arm in study.arms.values()) > 1
+    if first == CONTROL and len(losses) == 1 and losses[0] != control.loss and others_lack_it:
         yield f"The loss {losses[0]} is an arm of its own. For every arm to train on it, give it as control_loss."
 
 
