@@ -39,6 +39,11 @@ from tests.helpers import (
 )
 
 
+@pytest.fixture
+def brief(brief):
+    return brief | {"metrics": "psnr", "workers": 1}
+
+
 def arms(folder):
     return set(pd.read_csv(folder / "scores.csv").arm)
 
@@ -100,8 +105,9 @@ def test_an_edited_copy_repeats_by_its_reports_command_in_a_terminal(brief):
 
 def test_the_study_of_everything_and_its_analysis(small_data):
     study = yaml.safe_load(Path("params/studies/everything.yaml").read_text())
-    report = ablate(**study | small_data | {"preset": "smoke", "steps": 1, "seeds": 1})
+    report = ablate(**study | small_data | {"preset": "smoke", "steps": 1, "seeds": 1, "metrics": "psnr,ssim"})
     not_in_the_paper = {"l1", "sobel", "diagonal", "corner", "charbonnier", "fft", "lpips"}
+    not_in_the_paper |= {"fft_unnormalised", "pixel_range"}
     assert set(report.scores.arm) == {"bicubic", "control", *LOSSES, *VARIANTS} - not_in_the_paper
     assert len(report.groups[0].controls) == 20
     logs = {path: path.stat().st_mtime_ns for path in Path("outputs/runs").rglob("*")}
@@ -125,6 +131,7 @@ def test_a_killed_kernel_fails_and_its_run_resumes(small_data, tiny):
     text = "preset: Smoke\r\nlearning_rate: 1e-3\r\ncompile: false\r\nloss: L1\r\nmodel: EDSR\r\nscale: 3\r\n"
     Path("mine.yaml").write_bytes(text.encode("utf-8-sig"))
     others = small_data | {"steps": 150, "validations": 10, "precision": "float32", "protocols": "y", "device": "cpu"}
+    others["metrics"] = "psnr"
     command = [PAPERMILL, "train.ipynb", "../executed.ipynb", "-f", "../params/smoke.yaml", "-f", "../mine.yaml"]
     job = subprocess.Popen([*command, *parameter_words(others)], cwd="notebooks", stdin=subprocess.DEVNULL)
     log = wait_for(lambda: [p for p in Path("outputs/runs").glob("*/*/train.log") if "step 30" in p.read_text()])[0]
@@ -143,7 +150,7 @@ def test_train_on_the_built_in_pictures():
 
 
 def test_the_verdict_says_what_a_listed_setting_is_in_the_control(brief):
-    assert "The control has routing_iterations=2." in str(ablate(**brief, routing_iterations="2,1", steps=1))
+    assert "The control has routing_iterations=2." in str(ablate(**brief, routing_iterations="2,1", steps=1, seeds=1))
 
 
 def test_messages_about_the_users_idea_name_the_right_cause(brief, capsys):
@@ -153,7 +160,7 @@ def test_messages_about_the_users_idea_name_the_right_cause(brief, capsys):
     LOSSES["my_loss"] = first_idea
     with pytest.raises(SettingsError, match="edge_weight is a keyword of the loss my_loss, but"):
         ablate(**brief, loss="sobel_l1", edge_weight=[1, 4])
-    study = brief | {"loss": "my_loss", "steps": 1, "seeds": 1, "metrics": "psnr", "workers": 1}
+    study = brief | {"loss": "my_loss", "steps": 1, "seeds": 1}
     ablate(**study)
     ablate(**study, edge_weight=4, dry_run=True)
     ablate(**study, edge_weight=4)
@@ -196,7 +203,7 @@ def stop_at(place):
 def test_stop_gives_one_line_at_any_moment_and_run_all_then_works(brief):
     cells = [cell.source for cell in nbformat.read("notebooks/ablation.ipynb", 4).cells if cell.cell_type == "code"]
     cells = [cell for cell in cells if re.search(r"_parameters\(|import ablate|ablate\(|save_report", cell)]
-    parameters = brief | {"steps": 2, "seeds": 1, "workers": 1, "metrics": "psnr"}
+    parameters = brief | {"steps": 2, "seeds": 1}
     cells[0] += "".join(f"\n{name} = {value!r}" for name, value in parameters.items())
     manager, kernel = start_new_kernel()
 
