@@ -71,6 +71,7 @@ def test_killed_twice_across_rate_decays_and_once_while_saving(tiny):
 def test_resuming_is_exact_on_every_path(tiny, changes):
     interrupt(tiny(**changes), 6)
     resumed = train_one(tiny(**changes | {"compile": "auto"}))  # The run keeps the choice that it began with.
+    assert "resumed at step 4" in (resumed.folder / "train.log").read_text()  # Beginning again ends alike too.
     assert outcome(resumed) == outcome(train_one(tiny(**changes, output_dir="whole")))
 
 
