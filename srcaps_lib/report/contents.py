@@ -9,7 +9,7 @@ import pandas as pd
 
 from srcaps_lib.errors import DataError, TrainingError
 from srcaps_lib.images import encode
-from srcaps_lib.report import verdict_text
+from srcaps_lib.report import verdict_text, wording
 from srcaps_lib.report.paper.publication import Publication
 from srcaps_lib.report.report import Attachments, Report, View
 from srcaps_lib.report.views import (
@@ -43,7 +43,16 @@ def _views(subject: Any, *functions: Callable[[Any], Any]) -> dict[str, View]:
 
 
 def _for_a_paper(paper: Publication) -> dict[str, View]:
-    return {view.__name__: view for view in (paper.ablation_table, paper.score_against_value, paper.comparison_table)}
+    """The end of a page."""
+    return {
+        "score_against_value": paper.score_against_value,
+        "methods": paper.methods,
+        "paper_tables": paper.folded_tables,
+    }
+
+
+def _tables_of(paper: Publication) -> dict[str, View]:
+    return {view.__name__: view for view in (paper.comparison_table, paper.results_table, paper.ablation_table)}
 
 
 def _as_it_ran(request: Request, jobs: list[Job]) -> Request:
@@ -72,19 +81,13 @@ def of_study(notebook: str, request: Request, conditions: list[Results], title: 
     views |= _views(conditions, trials.tuning)
     answer = list(views)
     paper = Publication(conditions, last, request.settings.quoted)
-    views |= _for_a_paper(paper)
-    if notebook == "baselines":
-        views |= {"results_table": paper.results_table}
-        views |= _views(last, beside_published, costs.costs, costs.quality_against_cost)
     views |= _views(last, learning.learning_curves, learning.adaptive_parameters, *_PICTURES, *_OTHER_SCORES)
-    views |= (
-        {"methods": paper.methods}
-        | _views(conditions, limits.limits)
-        | _views(last, costs.design, mechanisms.mechanisms)
-    )
+    if notebook == "baselines":
+        views |= _views(last, beside_published, costs.costs, costs.quality_against_cost)
+    views |= _views(conditions, limits.limits) | _views(last, costs.design, mechanisms.mechanisms) | _for_a_paper(paper)
 
     jobs = [job for results in conditions for job in results.jobs.values()]
-    titles = {"train": f"Training {last.arms[-1]}", "baselines": "The models under one budget"}
+    titles = {"train": f"Training {last.name(last.arms[-1])}", "baselines": "The models under one budget"}
     failures = [f"\n- {line}" for results in conditions for line in verdict_text.failures(results)]
     return Report(
         notebook,
@@ -96,6 +99,7 @@ def of_study(notebook: str, request: Request, conditions: list[Results], title: 
         conditions,
         identity=[name for job in jobs for name in (job.recipe.folder_name, *(t.fingerprint for t in job.data.tests))],
         paper_files=paper.files,
+        other_views=_tables_of(paper),
         failure=TrainingError("Some runs failed; the others are saved." + "".join(failures)) if failures else None,
     )
 
@@ -118,19 +122,23 @@ def of_evaluation(request: Request, conditions: list[Results]) -> Report:
     last = conditions[-1]
     paper = Publication(conditions, last, request.settings.quoted)
     views: dict[str, View] = {"verdict": partial(answers.rankings, conditions)}
-    views |= {"comparison_table": paper.comparison_table}
-    views |= _views(last, answers.score_table, costs.quality_against_cost, *_OTHER_SCORES, *_PICTURES)
+    has_seeds = wording.has_intervals(last)  # The comparison has no place for intervals and verdicts.
+    views |= _views(last, answers.score_table) if has_seeds else {"comparison_table": paper.comparison_table}
+    answer = list(views)
+    views |= _views(last, costs.quality_against_cost, *_PICTURES, *_OTHER_SCORES) | _views(conditions, limits.limits)
+    views |= {"methods": paper.methods, "paper_tables": partial(paper.folded_tables, has_comparison=has_seeds)}
     return Report(
         "evaluate",
         "Scores of existing methods",
         verdict_text.headline(next(filter(verdict_text.below_bicubic, conditions), last))[1],
         request,
-        views | {"methods": paper.methods} | _views(conditions, limits.limits),
-        list(views)[:3],
+        views,
+        answer,
         conditions,
         identity=[test.fingerprint for results in conditions for test in results.tests],
         attachments=partial(_enlarged_images, conditions) if request.settings.save_images else tuple,
         paper_files=paper.files,
+        other_views=_tables_of(paper) | _views(last, answers.score_table),
     )
 
 
@@ -157,6 +165,7 @@ def of_analysis(request: Request, groups: list[Results], notes: list[str], studi
         *(surveys.best_and_worst, surveys.metric_agreement),
     ):
         views[view.__name__] = partial(surveys.each_group, groups, view)
+    views["limits"] = partial(surveys.each_group, groups, lambda results: limits.limits([results]))
     report = Report(
         "analysis", "Analysis of stored runs", surveys.count(groups), request, views, list(views)[:4], groups
     )
@@ -165,11 +174,10 @@ def of_analysis(request: Request, groups: list[Results], notes: list[str], studi
         first_runs = {replicate.run for replicate in groups[0].replicates} - {None}
         of_these_runs = [group for group in groups if first_runs & {replicate.run for replicate in group.replicates}]
         paper = Publication(of_these_runs, groups[0], request.settings.quoted)
-        views |= _for_a_paper(paper) | {"methods": paper.methods}
-        report.paper_files = paper.files
+        views |= _for_a_paper(paper)
+        report.paper_files, report.other_views = paper.files, _tables_of(paper)
     else:
         views |= dict.fromkeys(("ablation_table", "score_against_value", "comparison_table", "methods"), lambda: None)
-    views["limits"] = partial(surveys.each_group, groups, lambda results: limits.limits([results]))
     return report
 
 

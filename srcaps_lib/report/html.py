@@ -1,7 +1,6 @@
 """Pieces of a page. Jinja escapes every text that goes into them."""
 
 import base64
-import io
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,6 +14,7 @@ from torch import Tensor
 
 from srcaps_lib.errors import SettingsError
 from srcaps_lib.images import encode
+from srcaps_lib.report.rendering import as_png
 from srcaps_lib.workbook.crops import coloured
 
 TEMPLATES = Environment(loader=PackageLoader("srcaps_lib.report"), autoescape=True, trim_blocks=True)
@@ -64,12 +64,7 @@ def colour_key(low: str, high: str, colours: str = "magma") -> Markup:
 
 def plots(figures: list[Figure], kind: str = "plots") -> Markup:
     """Separate pictures, not one with panels, so that they wrap on a narrow screen."""
-    items = []
-    for figure in figures:
-        buffer = io.BytesIO()
-        figure.savefig(buffer, format="png", dpi=150)
-        items.append((_png_source(buffer.getvalue()), _title_of(figure)))
-    return blocks.plots(items, kind)
+    return blocks.plots([(_png_source(as_png(figure)), _title_of(figure)) for figure in figures], kind)
 
 
 def _title_of(figure: Figure) -> str:

@@ -40,6 +40,7 @@ class Report:
     identity: Sequence[str] = ()  # What the settings do not show, such as the runs' names. It joins the default name.
     attachments: Callable[[], Attachments] = tuple
     paper_files: Callable[[], Attachments] = tuple
+    other_views: dict[str, View] = field(default_factory=dict)  # For `show` alone. The page has their numbers already.
     destination: Path | None = None  # The folder of enlarged photos.
     failure: WorkbookError | None = None
     table: pd.DataFrame | None = None  # The summary of a report that has no scores.
@@ -96,14 +97,15 @@ class Report:
 
     def _sections(self, names: Iterable[str]) -> list[Section]:
         """Each is drawn once."""
-        names = [name for name in names if name in self.views]
-        self._drawn |= {name: self.views[name]() for name in names if name not in self._drawn}
+        views = self.views | self.other_views
+        names = [name for name in names if name in views]
+        self._drawn |= {name: views[name]() for name in names if name not in self._drawn}
         return list(filter(None, map(self._drawn.get, names)))
 
     def show(self, *names: str) -> Section | None:
         """Parts of the report, for a notebook cell. Those that it has nothing for are left out."""
         if not self.settings.dry_run:  # It has few parts, and a notebook asks for them all.
-            names = tuple(choose("part", name, self.views) for name in names)
+            names = tuple(choose("part", name, self.views | self.other_views) for name in names)
         parts = self._sections(names)
         if not parts:
             return None
@@ -131,9 +133,11 @@ class Report:
         entries = {entry for results in self.groups for job in results.jobs.values() for entry in job.recipe.entries}
         settings = settings_section(self.notebook, self.request, provenances, sorted(entries))
         about = {"title": self.title, "finding": self.finding, "date": f"{datetime.now():%Y-%m-%d %H:%M}"}
+        about["measure"] = ", ".join(dict.fromkeys(map(wording.measure_name, self.groups)))
+        beside = dict([*self._tables(), *self.paper_files()])
         sections = [*self._sections(self.views), settings]
-        page = TEMPLATES.get_template("page.html").render(about, sections=sections, version=__version__)
-        return saving.save(self.folder, about, page, self._tables(), self.paper_files(), self.attachments())
+        page = TEMPLATES.get_template("page.html").render(about, sections=sections, files=beside, version=__version__)
+        return saving.save(self.folder, about, page, beside.items(), self.attachments())
 
     def _tables(self) -> Iterator[tuple[str, bytes | str]]:
         """Conditions share their files. Groups cannot be compared, so each has its own."""
@@ -156,7 +160,7 @@ def full_summary(results: Results) -> pd.DataFrame:
     tuned = {arm: tuning.value(tuning.best) for arm, tuning in results.tunings.items()}
     arms = results.summary.arm
     table = results.summary.assign(budget=results.budget, learning_rate=arms.map(rates), tuned_value=arms.map(tuned))
-    return table.join(results.costs, on="arm")
+    return table.join(results.costs, on="arm").assign(label=arms.map(results.name))
 
 
 def _joined(groups: list[Results], table: Callable[[Results], pd.DataFrame]) -> pd.DataFrame:

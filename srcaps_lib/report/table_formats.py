@@ -1,6 +1,7 @@
 """A table as LaTeX, as Markdown and as HTML, with every character that those would interpret escaped."""
 
 import re
+import textwrap
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from itertools import groupby
@@ -57,6 +58,15 @@ def latex_text(text: str) -> str:
 
 
 TICK, ABSENT = "✓", "–"
+_CELL_WIDTH, _HEADING_WIDTH = 24, 10  # In letters. Longer texts take more lines in LaTeX.
+# The table is set in the largest of these ways that fits the line.
+_FITTING = r"""\sbox0{\resulttable}%
+\ifdim\wd0>\linewidth \tabcolsep=3pt \sbox0{\footnotesize\resulttable}\fi
+\ifdim\wd0>\linewidth \ifdefined\resizebox \sbox0{\resizebox{\linewidth}{!}{\footnotesize\resulttable}}\fi\fi
+\ifdim\wd0>\linewidth \sbox0{\scriptsize\resulttable}\fi
+\ifdim\wd0>\linewidth \tabcolsep=1.5pt \sbox0{\tiny\resulttable}\fi
+\noindent\usebox0\endgroup%
+"""
 
 
 @dataclass(frozen=True)
@@ -89,8 +99,17 @@ def _flat_headings(table: Table) -> list[str]:
     return [f"{group} {heading}".strip() for group, heading in table.columns]
 
 
-def _latex_cell(cell: Cell) -> str:
-    text = r"\checkmark" if cell.text == TICK else latex_text(cell.text)
+def _latex_lines(text: str, width: int, alignment: str) -> str:
+    """A protocol and its unit stay together."""
+    joined = re.sub(r"\(\w+, \w+\)", lambda found: found[0].replace(" ", "\N{NO-BREAK SPACE}"), text)
+    lines = [latex_text(line) for line in textwrap.wrap(joined, width, break_long_words=width == _CELL_WIDTH)]
+    if len(lines) < 2:
+        return "".join(lines)
+    return rf"\begin{{tabular}}{{@{{}}{alignment}@{{}}}}" + r"\\".join(lines) + r"\end{tabular}"
+
+
+def _latex_cell(cell: Cell, alignment: str) -> str:
+    text = r"\checkmark" if cell.text == TICK else _latex_lines(cell.text, _CELL_WIDTH, alignment)
     return {1: rf"\textbf{{{text}}}", 2: rf"\underline{{{text}}}"}.get(cell.rank or 0, text)
 
 
@@ -101,7 +120,7 @@ def _markdown_cell(cell: Cell) -> str:
 
 def as_latex(table: Table) -> str:
     """Needs the booktabs package."""
-    names, rules, first = [], [], 1
+    names, rules, first, alignments = [], [], 1, "l" + "c" * (len(table.columns) - 1)
     for group, members in groupby(table.columns, key=lambda column: column[0]):
         count = len(list(members))
         names.append(rf"\multicolumn{{{count}}}{{c}}{{{latex_text(group)}}}")
@@ -112,16 +131,17 @@ def as_latex(table: Table) -> str:
     lines = [
         f"% {latex_text(table.caption)}".rstrip(),
         r"\providecommand{\checkmark}{\ensuremath{\surd}}%",
-        r"\begin{tabular}{l" + "c" * (len(table.columns) - 1) + "}",
+        r"\begingroup\def\resulttable{%",
+        rf"\begin{{tabular}}{{{alignments}}}",
         r"\toprule",
     ]
     if rules:
         lines += [_latex_row(names), " ".join(rules)]
-    lines.append(_latex_row([latex_text(heading) for _, heading in table.columns]))
+    lines.append(_latex_row([_latex_lines(heading, _HEADING_WIDTH, "c") for _, heading in table.columns]))
     for block in table.blocks:
         lines.append(r"\midrule")
-        lines += [_latex_row(list(map(_latex_cell, table.cells(row)))) for row in block]
-    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}%", ""])
+        lines += [_latex_row(list(map(_latex_cell, table.cells(row), alignments))) for row in block]
+    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}}%", _FITTING])
 
 
 def _latex_row(cells: list[str]) -> str:

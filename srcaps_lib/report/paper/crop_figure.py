@@ -22,12 +22,12 @@ def _show(axes: Axes, image: Tensor, caption: str, interpolation: str) -> None:
     axes.set(xticks=[], yticks=[], frame_on=False)
 
 
-def crop_figure(sample: Sample, labels: dict[str, str], protocol: str) -> Figure:
+def crop_figure(sample: Sample, protocol: str) -> Figure:
     hr = sample.reference[sample.window]
     tiles = [(hr, REFERENCE)]
     for arm, output in sample.outputs.items():
         crop = output[sample.window]
-        name = textwrap.fill(labels.get(arm, arm), 18)
+        name = textwrap.fill(arm, 18)
         tiles.append((crop, f"{name}\n{crop_psnr(crop, hr, protocol)}"))
     rows = max(math.ceil(len(tiles) / _MOST_IN_A_ROW), 2)
     columns = math.ceil(len(tiles) / rows)
@@ -40,7 +40,7 @@ def crop_figure(sample: Sample, labels: dict[str, str], protocol: str) -> Figure
         figure = Figure((picture_width + columns * (_TILE + 0.08) + 0.1, height), layout="constrained")
         grid = figure.add_gridspec(rows, 1 + columns, width_ratios=[picture_width, *[_TILE] * columns])
         overview = figure.add_subplot(grid[:2, 0])
-        _show(overview, sample.whole, sample.name, "auto")
+        _show(overview, sample.whole, textwrap.fill(sample.name, round(15 * picture_width)), "auto")
         _, down, across = sample.place
         corner, side = (across.start - 0.5, down.start - 0.5), down.stop - down.start
         overview.add_patch(Rectangle(corner, side, side, fill=False, edgecolor="#e3120b", linewidth=1.5))

@@ -1,18 +1,17 @@
 """All that one result gives to a paper, as parts of its report and as files beside it."""
 
-import io
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-import matplotlib
 from matplotlib.figure import Figure
 
-from srcaps_lib.report import figures
+from srcaps_lib.report import figures, wording
 from srcaps_lib.report.html import Section, blocks, plots, section
 from srcaps_lib.report.paper.crop_figure import crop_figure
 from srcaps_lib.report.paper.methods import methods_paragraph
 from srcaps_lib.report.paper.tables import ablation_table, comparison_table, effects_table, results_table
+from srcaps_lib.report.rendering import as_pdf
 from srcaps_lib.report.table_formats import Table, as_html, as_latex, as_markdown, latex_text
 from srcaps_lib.report.views.pictures import samples
 from srcaps_lib.workbook.settings.quoted import Quoted
@@ -39,7 +38,7 @@ class Publication:
         return {name: table for name, table in found.items() if table}
 
     def _value_figures(self) -> list[Figure]:
-        return [figures.score_against_value(self.main, sweep, self.main.labels) for sweep in sweeps_of(self.main)]
+        return [figures.score_against_value(self.main, sweep) for sweep in sweeps_of(self.main)]
 
     def comparison_table(self) -> Section:
         return section("Comparison", as_html(self.tables["comparison"]))
@@ -54,13 +53,21 @@ class Publication:
 
     def score_against_value(self) -> Section | None:
         charts = self._value_figures()
-        caption = blocks.caption("Bars are 95% intervals over seeds.")
+        caption = blocks.caption("Bars are 95% intervals over seeds.") if wording.has_intervals(self.main) else ""
         return section("Score against value", plots(charts, "single"), caption) if charts else None
 
     def methods(self) -> Section:
         paragraph = methods_paragraph(self.groups)
-        beside = "Beside this report are its tables and this paragraph as LaTeX and Markdown, and its figures as PDF."
-        return section("Methods", blocks.paragraph(paragraph), blocks.caption(beside), text=paragraph)
+        return section("Methods", blocks.paragraph(paragraph), text=paragraph)
+
+    def folded_tables(self, has_comparison: bool = True) -> Section | None:
+        """So that a page that is sent alone has them too. One with quoted rows is open, since they are nowhere else."""
+        parts = [
+            blocks.folded(name.capitalize(), as_html(table), is_open=name == "comparison" and bool(self.quoted))
+            for name, table in self.tables.items()
+            if has_comparison or name != "comparison"
+        ]
+        return section("Tables for a paper", *parts) if parts else None
 
     def files(self) -> Iterator[tuple[str, bytes | str]]:
         for name, table in self.tables.items():
@@ -70,19 +77,9 @@ class Publication:
         yield "methods.txt", f"{paragraph}\n"
         yield "methods.tex", f"{latex_text(paragraph)}\n"
 
-        if chart := figures.score_against_cost(self.main, "multiply_adds", self.main.labels):
-            yield "cost.pdf", _as_pdf(chart)
+        if chart := figures.score_against_cost(self.main, "multiply_adds"):
+            yield "cost.pdf", as_pdf(chart)
         for name, chart in zip(numbered("value"), self._value_figures(), strict=False):
-            yield f"{name}.pdf", _as_pdf(chart)
+            yield f"{name}.pdf", as_pdf(chart)
         if len(self.main.arms) <= figures.MOST_ARMS and (shown := samples(self.main)):
-            yield "crops.pdf", _as_pdf(crop_figure(shown[0], self.main.labels, self.main.primary[1]))
-
-
-def _as_pdf(figure: Figure) -> bytes:
-    """Without its title, since a paper has a caption. Publishers refuse the Type 3 fonts that are the default."""
-    for axes in figure.axes:
-        axes.set_title("", loc="left")
-    buffer = io.BytesIO()
-    with matplotlib.rc_context({"pdf.fonttype": 42}):
-        figure.savefig(buffer, format="pdf", dpi=300, metadata={"CreationDate": None})
-    return buffer.getvalue()
+            yield "crops.pdf", as_pdf(crop_figure(shown[0], self.main.primary[1]))

@@ -59,14 +59,17 @@ def _primary_table(results: Results, ranked: bool) -> Markup:
     text = f"{wording.measure_name(results)}, from final weights."
     if results.condition:
         text += f" This is the last condition, {results.condition}, as are all parts that name no other."
+    if wording.has_intervals(results):
+        text += " ± is a 95% t interval over seeds."
     if "Interval" in table:
-        text += (
-            " ± is a 95% t interval over seeds. Differences are paired by seed, which often narrows their intervals."
-            " Each interval and p-value is the one that its verdict rests on, and allows for the number of arms."
-        )
+        text += " Differences are paired by seed, which often narrows their intervals."
+    if "p" in table:
+        text += " Each interval and p-value is the one that its verdict rests on, and allows for the number of arms."
         if results.margin:
             text += f" Equivalent means that the interval lies within ±{wording.margin(results)}, and its p says so."
-    if (results.effects.pairs == 1).any():
+    if results.is_smoke_test:
+        text += " This is a smoke test, whose scores mean nothing."
+    elif (results.effects.pairs == 1).any():
         text += " A difference without an interval rests on one run, so training variation is unmeasured."
     return join(_table(table), blocks.caption(text), _published(results))
 
@@ -95,7 +98,9 @@ def _by_control(results: Results) -> dict[str, list[str]]:
 def effects(results: Results) -> Section | None:
     """One plot for each control, since differences from different ones cannot be compared."""
     charts = [figures.forest(results, arms, wording.measure_name(results)) for arms in _by_control(results).values()]
-    text = "Each dot is one seed's difference. The diamond is their mean, and the bar its verdict's interval."
+    text = "The diamond is the difference."
+    if results.effects.difference_low.notna().any():
+        text = "Each dot is one seed's difference. The diamond is their mean, and the bar its interval."
     if results.margin:
         text += " The shaded band is the margin of equivalence."
     return section("Effects", plots(charts, "single"), blocks.caption(text)) if charts else None
@@ -110,15 +115,15 @@ def conditions(conditions: list[Results]) -> Section | None:
         for arms in _by_control(last).values()
         for first in range(0, len(arms), size)
     ]
+    text = "Bars are 95% intervals, not adjusted. " if last.effects.difference_low.notna().any() else ""
+    if wording.judges(last):
+        text += f"Only {last.condition} has verdicts. The sentences allow for every arm and condition."
     return section(
         "Across conditions",
         plots(charts, "plots" if len(charts) > 1 else "single"),
         blocks.items(list(verdict_text.trends(conditions).values())),
-        _table(wording.primary_table(*in_order(conditions))),
-        blocks.caption(
-            f"Bars are 95% intervals, not adjusted. Only {last.condition} has verdicts. The sentences use stricter "
-            "tests, which allow for every arm and condition."
-        ),
+        blocks.caption(text),
+        blocks.folded("The numbers", _table(wording.primary_table(*in_order(conditions)))),
     )
 
 
@@ -130,8 +135,11 @@ def _cell(row: Any, metric: Metric) -> Markup:
 def _metrics_table(results: Results, dataset: str, protocol: str, names: list[str]) -> Markup:
     chosen = results.summary[(results.summary.dataset == dataset) & (results.summary.protocol == protocol)]
     cells = {(row.arm, row.metric): _cell(row, results.metrics[row.metric]) for row in chosen.itertuples()}
-    arms = {arm: f"against {results.controls[arm]}" if arm in results.controls else "" for arm in results.arms}
-    rows = [[blocks.stacked(arm, against), *(cells[arm, name] for name in names)] for arm, against in arms.items()]
+    against = {arm: f"against {results.name(control)}" for arm, control in results.controls.items()}
+    rows = [
+        [blocks.stacked(results.name(arm), against.get(arm, "")), *(cells[arm, name] for name in names)]
+        for arm in results.arms
+    ]
     return blocks.table(["Arm", *(wording.metric_heading(results.metrics[name], protocol) for name in names)], rows)
 
 
@@ -144,9 +152,9 @@ def all_scores(results: Results) -> Section:
         table = _metrics_table(
             results, dataset, protocol, [n for n in scored if n not in ORIENTATION_METRICS] or scored
         )
-        is_short = dataset == results.primary[0] and len(results.arms) <= 8
-        parts.append(join(blocks.heading(title), table) if is_short else blocks.folded(title, table))
-    text = "Exploratory: under each mean is the difference from the arm's control, with an unadjusted 95% interval."
+        parts.append(blocks.folded(title, table))
+    text = "Exploratory: under each mean is the difference from the arm's control"
+    text += ", with an unadjusted 95% interval." if results.effects.difference_low.notna().any() else "."
     return section("Other metrics", blocks.caption(text), *parts, blocks.notes(results.missing_scores))
 
 

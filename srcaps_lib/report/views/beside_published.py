@@ -22,33 +22,31 @@ def _on_picture(results: Results, picture: str) -> pd.Series | None:
     return None
 
 
-def _cells(results: Results, by_arm: pd.Series) -> dict[str, str]:
-    return {arm: f"{score:.2f}" for arm, score in by_arm.dropna().items() if not results.failed(str(arm))}
-
-
 def beside_published(results: Results) -> Section:
-    models = {BICUBIC: BICUBIC} | {arm: job.recipe.model for arm, job in results.jobs.items()}
-
-    def of_arms(by_model: dict[str, float]) -> pd.Series:
-        return pd.Series({arm: by_model.get(model) for arm, model in models.items()}, dtype=float)
-
-    columns: dict[str, pd.Series] = {}
-    for picture, theirs in published.ON_PICTURES.items():
-        if (ours := _on_picture(results, picture)) is not None:
-            columns[f"{picture} (RGB), ours"] = ours
-        columns[f"{picture} (RGB), the paper's"] = of_arms(theirs)
+    columns: dict[str, tuple[pd.Series | None, dict[str, float]]] = {
+        f"{picture} (RGB)": (_on_picture(results, picture), theirs) for picture, theirs in published.ON_PICTURES.items()
+    }
     on_y = results.summary.query("protocol == 'y' and metric == 'psnr'").set_index("arm")
     for images in results.tests:
         if (theirs := published.on_set(images)) and len(on_y):
-            columns[f"{images.name} (Y), ours"] = on_y["mean"][on_y.dataset == images.name]
-            columns[f"{images.name} (Y), published"] = of_arms(theirs)
+            columns[f"{images.name} (Y)"] = on_y["mean"][on_y.dataset == images.name], theirs
 
-    cells = [_cells(results, column) for column in columns.values()]
-    rows = [[arm, *(column.get(arm, "") for column in cells)] for arm in models]
+    def cell(scores: pd.Series | dict[str, float] | None, key: str) -> str:
+        return "" if scores is None or key not in scores or results.failed(key) else f"{scores[key]:.2f}"
+
+    models = {BICUBIC: BICUBIC} | {arm: job.recipe.model for arm, job in results.jobs.items()}
+    rows = []
+    for model in dict.fromkeys(models.values()):
+        for arm in (arm for arm in models if models[arm] == model):
+            rows.append([results.name(arm), *(cell(ours, arm) for ours, _ in columns.values())])
+        rows.append([f"{model}, published", *(cell(theirs, model) for _, theirs in columns.values())])
     text = (
-        "PSNR in dB at x4. The figures for Set14's barbara and DIV2K's 0891 are from the authors' slides, and any "
-        "for a whole set from RCAN's paper. They are for the full sizes and schedules, and are repeated for each loss."
+        "PSNR in dB at x4. The published figures for Set14's barbara and DIV2K's 0891 are from the authors' slides, "
+        "and any for a whole set from RCAN's paper. They are for the full sizes and schedules, with one for each "
+        "model. The paper trained every model with L1 and with the adaptive loss, and reports that SRCaps gains "
+        "from the adaptive one."
     )
-    if not any(heading.endswith("ours") for heading in columns):
+    if all(ours is None for ours, _ in columns.values()):
         text += " To see ours beside them, test on Set14 or DIV2K_valid: srcaps download fetches those."
-    return section("Beside published figures", blocks.table(["Arm", *columns], rows), blocks.caption(text))
+    table = blocks.table(["Arm", *columns], [row for row in rows if any(row[1:])])
+    return section("Beside published figures", table, blocks.caption(text))

@@ -88,8 +88,7 @@ def costs(results: Results) -> Section:
 
 def quality_against_cost(results: Results) -> Section | None:
     costs = results.costs.select_dtypes("number")
-    charts = [chart for cost in costs if (chart := figures.score_against_cost(results, cost, {}))]
-    caption = blocks.caption(
-        f"Each point is one arm, with its 95% interval over seeds. {wording.how_costs_are_counted(results)}"
-    )
+    charts = [chart for cost in costs if (chart := figures.score_against_cost(results, cost))]
+    bars = ", with its 95% interval over seeds" if wording.has_intervals(results) else ""
+    caption = blocks.caption(f"Each point is one arm{bars}. {wording.how_costs_are_counted(results)}")
     return section("Quality against cost", plots(charts), caption) if charts else None

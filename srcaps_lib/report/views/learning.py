@@ -2,7 +2,7 @@
 
 from srcaps_lib.errors import StorageError
 from srcaps_lib.losses.adaptive import AdaptiveLoss
-from srcaps_lib.report import figures
+from srcaps_lib.report import figures, wording
 from srcaps_lib.report.html import Section, blocks, join, plots, section
 from srcaps_lib.upscale.scoring import mean_psnr
 from srcaps_lib.workbook.runs import Run
@@ -29,20 +29,22 @@ def learning_curves(results: Results) -> Section | None:
         others = [arm for arm in history.arm.unique() if arm != shared]
         for first in range(0, max(len(others), 1), figures.ARMS_PER_PLOT):
             shown = history[history.arm.isin([shared, *others[first : first + figures.ARMS_PER_PLOT]])]
-            charts.append(figures.curves(shown, "validation_psnr", title, "PSNR (Y, dB)", shared, bars=bars))
+            charts.append(figures.curves(results, shown, "validation_psnr", title, "PSNR (Y, dB)", bars=bars))
         wide = history.pivot(index=["seed", "step"], columns="arm", values="validation_psnr")
         # Arms of another length are at another point of their schedule at the same step.
         ends = history.groupby("arm").step.max()
         paired = [arm for arm in others if results.controls.get(arm) == shared and ends[arm] == ends.get(shared)]
         if 0 < len(paired) <= figures.ARMS_PER_PLOT:
             gaps = wide[paired].sub(wide[shared], axis=0).reset_index().melt(["seed", "step"], value_name="gap")
-            charts.append(figures.curves(gaps, "gap", f"Difference from {shared}", "Validation PSNR (Y, dB)"))
-    trained = drawn[drawn.step > 0]
-    losses = [figures.loss_term_curves(history, str(arm)) for arm, history in trained.groupby("arm", sort=False)]
+            title = f"Difference from {results.name(shared)}"
+            charts.append(figures.curves(results, gaps, "gap", title, "Validation PSNR (Y, dB)"))
+    losses = [figures.loss_term_curves(results, arm) for arm in drawn.arm[drawn.step > 0].unique()]
     terms = join(
         plots(losses, "panels"), blocks.caption("Weighted terms, as means over seeds. Each loss has its own scale.")
     )
-    text = "Validation pictures only. A line is the mean over seeds, and its band spans all of them."
+    text = "Validation pictures only."
+    if wording.has_intervals(results):
+        text += " A line is the mean over seeds, and its band spans all of them."
     if len(drawn) < len(results.history):
         text += f" Only the first {drawn.arm.nunique()} arms are drawn."
     return section(
@@ -58,11 +60,11 @@ def adaptive_parameters(results: Results) -> Section | None:
         return None
     history = results.history.dropna(subset="alpha")
     charts = [
-        figures.curves(history, "alpha", "Median alpha", "alpha (2 is L2, 1 is a smooth L1)"),
-        figures.curves(history, "scale", "Median scale", "scale", log=history.scale.min() < 0.2),
+        figures.curves(results, history, "alpha", "Median alpha", "alpha (2 is L2, 1 is a smooth L1)"),
+        figures.curves(results, history, "scale", "Median scale", "scale", log=history.scale.min() < 0.2),
     ]
     arm = history.arm.iloc[0]
-    return section("Adaptive loss", plots(charts), _final_maps(arm, results.runs[arm][0]))
+    return section("Adaptive loss", plots(charts), _final_maps(results.name(arm), results.runs[arm][0]))
 
 
 def _final_maps(arm: str, run: Run) -> str:

@@ -39,10 +39,10 @@ def _of_budget(conditions: list[Results]) -> Iterator[str]:
     if not (configs := [runs[0].config for runs in last.runs.values() if runs]):
         yield "These methods may have had different data and budgets, so the table ranks results, not ideas."
         return
-    budget = configs[0].recipe.budget
+    budget, name = configs[0].recipe.budget, next(last.name(arm) for arm, runs in last.runs.items() if runs)
     ours, theirs = (each.steps * each.batch_size * each.patch_size**2 for each in (budget, paper))
     yield (
-        f"{next(iter(last.runs))} trained {configs[0].parameters:,} parameters for {budget}. The paper trains "
+        f"{name} trained {configs[0].parameters:,} parameters for {budget}. The paper trains "
         f"{_PAPER_PARAMETERS:,} for {paper.steps:,} steps of {paper.batch_size} patches of {paper.patch_size} px"
         + (f", which is {theirs / ours:,.0f} times the pixels." if theirs > 2 * ours else ".")
     )

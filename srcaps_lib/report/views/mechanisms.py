@@ -57,15 +57,14 @@ def mechanisms(results: Results) -> Section:
     recipes: dict[str, tuple[str, Recipe]] = {}  # One for each loss, with its keywords.
     for arm, job in results.jobs.items():
         keywords = job.recipe.keywords.get("loss")
-        is_known = any(recipe.loss == job.recipe.loss for _, recipe in recipes.values())
         if not results.failed(arm):
-            recipes.setdefault(repr([job.recipe.loss, keywords]), (arm if is_known else job.recipe.loss, job.recipe))
+            recipes.setdefault(repr([job.recipe.loss, keywords]), (results.name(arm), job.recipe))
     for name, recipe in recipes.values():
         # A user's loss may take only its own batch or patch size.
         with suppress(Exception), fresh_copy(code_of(recipe)), seeded(), torch.enable_grad():
             loss = build_recipes_loss(recipe.with_budget(patch_size=side))
             pull = torch.autograd.grad(loss(sr, hr, lr, progress=0.5), sr)[0]
-            tiles.append((heat(pull[0].nan_to_num().abs().mean(0)), name, "how hard it pulls on each pixel of bicubic"))
+            tiles.append((heat(pull[0].nan_to_num().abs().mean(0)), name, "how hard its loss pulls on bicubic"))
     variants = dict.fromkeys(name for job in jobs for name in variant_names(job.recipe.variant))
     tiles += [(draw(lr), name, detail) for name, (detail, draw) in _IN_PICTURES.items() if name in variants]
     return section(

@@ -8,6 +8,7 @@ from torch import Tensor
 from srcaps_lib.images import bicubic
 from srcaps_lib.metrics import flip_map, score
 from srcaps_lib.report.html import Section, blocks, colour_key, image_source, section
+from srcaps_lib.report.wording import has_intervals
 from srcaps_lib.workbook.crops import Window, busiest_window, coloured, overview, widened
 from srcaps_lib.workbook.studies.crop_choice import USUAL_SIDE, Crop
 from srcaps_lib.workbook.studies.designs import BICUBIC
@@ -25,7 +26,7 @@ class Sample:
     whole: Tensor
     place: Window
     reference: Tensor
-    outputs: dict[str, Tensor]
+    outputs: dict[str, Tensor]  # By the names that a reader sees.
     window: Window
 
 
@@ -45,7 +46,9 @@ def _sample(results: Results, crop: Crop) -> Sample:
     lr, hr = crop.images.pair(crop.entry)
     place = crop.window or busiest_window(hr - bicubic(lr, crop.images.scale), USUAL_SIDE)
     region, inside = widened(place, _CONTEXT)
-    outputs = {arm: method(crop.images, crop.entry)[region].clone() for arm, method in results.methods.items()}
+    outputs = {
+        results.name(arm): method(crop.images, crop.entry)[region].clone() for arm, method in results.methods.items()
+    }
     return Sample(crop.entry.name, hr, place, hr[region].clone(), outputs, inside)
 
 
@@ -64,7 +67,7 @@ def crops(results: Results) -> Section | None:
         ]
         tiles += [(image_source(sr), arm, crop_psnr(sr, hr, results.primary[1])) for arm, sr in cut.items()]
         rows.append(blocks.gallery(tiles))
-    text = "Each arm shows its first seed, with the crop's own PSNR."
+    text = "Each crop has its own PSNR." + (" An arm shows its first seed." if has_intervals(results) else "")
     if not results.crop:
         text += " These are the first test images, where bicubic errs most. The setting crop chooses another place."
     return section("Crops", *rows, blocks.caption(text)) if rows else None
@@ -87,9 +90,8 @@ def wipe(results: Results) -> Section | None:
         sources = {
             name: image_source(image) for name, image in ({REFERENCE: sample.reference} | sample.outputs).items()
         }
-        right = list(sources)[-1]
-        left = next(
-            name for name in (results.controls.get(right), BICUBIC, REFERENCE) if name in sources and name != right
-        )
+        right = list(results.methods)[-1]
+        others = (results.name(arm) for arm in (results.controls.get(right, BICUBIC), BICUBIC) if arm != right)
+        left, right = next((name for name in others if name in sources), REFERENCE), results.name(right)
         return section("Wipe", blocks.wipe(sources, left, right), blocks.caption(f"{sample.name}. Drag the slider."))
     return None

@@ -94,7 +94,7 @@ def best_and_worst(results: Results) -> Section | None:
         for entry in images.entries
         if entry.name == name
     ]
-    chart = figures.image_gains(extremes, leader, f"Gain over bicubic in {wording.primary_heading(results)}")
+    chart = figures.image_gains(results, leader, extremes)
     return section("Best and worst images", plots([chart], "single"), blocks.gallery(tiles))
 
 

@@ -26,7 +26,9 @@ def tuning(conditions: list[Results]) -> Section | None:
                 f"{value:g} (diverged)" if math.isnan(score) else f"{value:g}" for value, score in tuned.curve.items()
             )
             chosen = wording.MISSING if tuned.problem else f"{tuned.value(tuned.best):g}"
-            rows.append((blocks.stacked(arm, str(results.condition)), tuned.name, chosen, ", ".join(tried)))
+            rows.append(
+                (blocks.stacked(results.name(arm), str(results.condition)), tuned.name, chosen, ", ".join(tried))
+            )
     if not rows:
         return None
     text = "Each point is one run, scored on the validation pictures with a seed that the verdict does not use."
