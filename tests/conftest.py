@@ -17,6 +17,8 @@ from srcaps_lib.cli import lay_out
 from srcaps_lib.workbook.own_code import code_files
 from srcaps_lib.workbook.own_code.registries import REGISTRIES
 from srcaps_lib.workbook.settings import read_request
+from srcaps_lib.workbook.studies import results
+from srcaps_lib.workbook.studies.shortfalls import gap_to_reference
 from tests.helpers import write_pictures
 
 
@@ -66,6 +68,13 @@ def brief(small_data):
 def tiny(brief):
     """Makes requests from those."""
     return lambda **changes: read_request(brief | changes)
+
+
+@pytest.fixture
+def judged(monkeypatch):
+    """Reports give verdicts on those runs, which may end a little under bicubic."""
+    monkeypatch.setattr(results.Results, "is_smoke_test", False)
+    monkeypatch.setattr(results, "gap_to_reference", lambda *args, **_: gap_to_reference(*args[:4], is_smoke_test=True))
 
 
 @pytest.fixture

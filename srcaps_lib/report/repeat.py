@@ -60,7 +60,7 @@ def _typed(name: str, value: Any) -> str:
         return "none" if value is None else str(value)
     if isinstance(value, dict) or any(isinstance(item, dict | list) for item in value):
         plain = json.loads(json.dumps(value))
-        return yaml.safe_dump(plain, default_flow_style=True, sort_keys=False, width=10**6).strip()
+        return yaml.safe_dump(plain, default_flow_style=True, sort_keys=False, allow_unicode=True, width=10**6).strip()
     words = ["none" if item is None else str(item) for item in value]
     has_whole_number = any(word.isdecimal() for word in words[:-1])  # A bare comma could then be part of a number.
     return (", " if has_whole_number else ",").join(words)

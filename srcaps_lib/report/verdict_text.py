@@ -4,7 +4,16 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from srcaps_lib.report.wording import amount, difference_interval, fft_losses, judges, margin, measure_name, p_value
+from srcaps_lib.report.wording import (
+    amount,
+    difference_interval,
+    fft_losses,
+    judges,
+    margin,
+    measure_name,
+    number,
+    p_value,
+)
 from srcaps_lib.workbook.data.names import some
 from srcaps_lib.workbook.settings.kinds import CONTROL
 from srcaps_lib.workbook.studies.designs import LINEAR_FILTER, setting_label
@@ -60,9 +69,11 @@ def headline(results: Results) -> tuple[str, str]:
         return "failed" if failed else "", f"{outcome}{under}. This is a smoke test, whose scores mean nothing."
     if below := below_bicubic(results):
         means = results.primary_rows.set_index("arm")["mean"]
-        scores = " and ".join(f"{results.name(arm)} {amount(means[arm], results.metric, False)}" for arm in below)
-        side = "Below" if results.metric.higher_is_better else "Worse than"
-        return "failed", f"{side} bicubic, which scores {_score(results, results.bicubic_score)}{under}: {scores}."
+        scores = ", ".join(number(means[arm], results.metric) for arm in below)
+        verb = "scores" if len(below) == 1 else "score"
+        side = "below" if results.metric.higher_is_better else "worse than"
+        bicubic = _score(results, results.bicubic_score)
+        return "failed", f"{_names(results, below)} {verb} {side} bicubic{under}: {scores} against {bicubic}."
     troubles = _troubles(results)
     if troubles and all(map(results.obstacle, results.controls)):
         return "failed", f"{troubles}{under}."

@@ -4,6 +4,7 @@ import re
 import shlex
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -16,8 +17,10 @@ from srcaps_lib import ablate, analyse, evaluate, train
 from srcaps_lib.errors import SettingsError
 from srcaps_lib.images import read_image
 from srcaps_lib.models import MODELS
-from srcaps_lib.report.paper.tables import comparison_table
+from srcaps_lib.report.paper.methods import methods_paragraph
+from srcaps_lib.report.paper.tables import ablation_table, comparison_table
 from srcaps_lib.report.repeat import repeat_command
+from srcaps_lib.report.table_formats import as_latex
 from srcaps_lib.report.views.pictures import samples
 from srcaps_lib.workbook.studies.factors import factorial_effects, sweeps_of
 from tests.helpers import ROOT, picture, request_of, save, train_one, write_pictures
@@ -36,7 +39,7 @@ def compiles(folder, text):
     (folder / "page.tex").write_text(text)
     done = subprocess.run(["pdflatex", "-interaction=nonstopmode", "page.tex"], cwd=folder, capture_output=True)
     assert done.returncode == 0, done.stdout[-2000:]
-    return b"Missing character" not in (folder / "page.log").read_bytes()
+    return not re.search(rb"Missing character|Overfull .hbox.*\n\[\]", (folder / "page.log").read_bytes())
 
 
 def test_the_comparison_marks_the_best_and_the_second_in_each_column(small_data):
@@ -53,6 +56,12 @@ def test_the_comparison_marks_the_best_and_the_second_in_each_column(small_data)
     assert [row["Parameters"] for row in rows] == ["–", "883K", "883K"]
     assert r"A\_1 \& 50\%" in (folder / "comparison.tex").read_text()
     assert not report.summary.verdict.any() and "nconclusive" not in (folder / "report.html").read_text()
+
+
+def test_a_tie_for_best_leaves_no_second(small_data):
+    report = evaluate(methods={"a": "bicubic", "b": "bicubic", "c": Spectral()}, **SCORING)
+    (rows,) = comparison_table(report.groups, {}).blocks
+    assert [row["test", "PSNR (Y, dB)"].rank for row in rows] == [1, 1, 3]
 
 
 def test_evaluating_across_scales_gives_each_method_those_that_it_has(small_data):
@@ -75,8 +84,8 @@ def test_a_factorial_study_gives_its_table_and_its_effects(brief):
     study = {"model": "mine", "extra": [False, True], "loss": "l1+0.1*ssim", "arms": arms, "seeds": 3, "steps": 2}
     report = ablate(**brief, **study, labels={"both": "Ours"}, metrics="psnr")
     rows = rows_of(report.save_report().parent / "ablation.md")
-    assert list(rows[0])[:4] == ["Arm", r"0.1\*ssim", "extra", "Parameters"]
-    assert [[*row.values()][1:3] for row in rows] == [["", ""], ["✓", ""], ["", "✓"], ["✓", "✓"]]
+    assert list(rows[0])[:6] == ["Arm", "test PSNR (Y, dB)", "test Δ PSNR", r"0.1\*ssim", "extra", "Parameters"]
+    assert [[*row.values()][3:5] for row in rows] == [["", ""], ["✓", ""], ["", "✓"], ["✓", "✓"]]
     assert rows[3]["Arm"] == "Ours" and "±" in rows[3]["test PSNR (Y, dB)"]
 
     by_seed = report.scores.groupby(["arm", "seed"]).value.mean()
@@ -168,8 +177,8 @@ def test_a_brought_network_below_bicubic_is_the_headline_and_its_costs_say_what_
     report = evaluate(**SCORING, methods={"net": Spectral()}, labels={"net": "Mine"}, ensemble=True)
     plain = evaluate(**SCORING, methods={"Bicubic": "bicubic"})
     bicubic, ours = plain.summary["mean"][0], report.summary["mean"][0]
-    assert report.finding.startswith(f"Below bicubic, which scores {bicubic:.3f} dB PSNR (Y) on test: Mine {ours:.3f}")
-    assert "Below" not in plain.finding
+    assert report.finding.startswith(f"Mine, Mine+ score below bicubic: {ours:.3f}, ")
+    assert report.finding.endswith(f"against {bicubic:.3f} dB PSNR (Y) on test.") and "below" not in plain.finding
     folder = report.save_report().parent
     rows = rows_of(folder / "comparison.md")
     count = 9 * 180 * 320
@@ -238,6 +247,27 @@ def test_the_guides_example_compiles(small_data):
     Path("params/quick.yaml").write_text(yaml.safe_dump({"preset": "smoke"} | small_data | short))
     exec(re.search(r"```python\n(.*?)```", guide, re.DOTALL)[1], {})
     assert compiles(Path("outputs/reports"), re.search(r"```latex\n(.*?)```", guide, re.DOTALL)[1])
+
+
+def test_the_tables_of_many_arms_fit_a_plain_page(brief):
+    arms = {"a long name for an arm, which would fill a line of its own": {"ema": 0.5, "routing_iterations": 1}}
+    ideas = {"loss": "l1+0.1*sobel,l1+fft", "variant": "coordconv,edge_input", "arms": arms}
+    (results,) = ablate(**brief, **ideas, steps=1, metrics="psnr,ssim").groups
+    table = ablation_table(results)
+    assert [heading for _, heading in table.columns][:5] == ["Arm", "PSNR (Y, dB)", "SSIM (Y)", "Δ PSNR", "Changes"]
+    assert [row["", "Changes"].text for row in table.blocks[0]][:4] == ["", "0.1*sobel", "fft", "coordconv"]
+    tables = as_latex(table) + "\n\n" + as_latex(comparison_table([results], {}))
+    for packages in ("booktabs", "booktabs,graphicx"):
+        start = rf"\documentclass{{article}}\usepackage{{{packages}}}\begin{{document}}"
+        assert compiles(Path(), f"{start}\n{tables}\\end{{document}}")
+
+
+def test_the_methods_paragraph_says_how_a_rate_was_chosen(brief):
+    (results,) = train(**brief | {"learning_rate": None}, steps=2, tune="learning_rate", metrics="psnr").groups
+    assert "It was tuned for each arm." in methods_paragraph([results])
+    trials = replace(results, tunings={}, tuned_settings=set(), rate_trials=results.tunings)
+    assert "It was chosen for each network on validation images, by trials of 2 steps" in methods_paragraph([trials])
+    assert "It was a default" in methods_paragraph([replace(trials, rate_trials={})])
 
 
 def test_any_name_compiles_as_text(tiny):

@@ -48,16 +48,16 @@ def test_the_table_of_results_has_four_metrics_for_each_set_and_a_name_alone_is_
     )
     assert "MS-SSIM" in Path(report.save_report().parent, "results.tex").read_text()
     assert cells_of(report.show("beside_published"))[2] == {
-        "Arm": "edsr l1",
-        "barbara (RGB), the paper's": "24.35",
-        "0891 (RGB), the paper's": "26.25",
+        "Arm": "edsr, published",
+        "barbara (RGB)": "24.35",
+        "0891 (RGB)": "26.25",
     }
 
 
 def test_set14_stands_beside_the_papers_barbara_and_the_published_means(brief, real_data):
     changes = {"test_data": real_data / "Set14", "protocols": "y,rgb", "metrics": "psnr"}
-    report = baselines(**brief | changes, model="srcaps,srcnn", loss="l1", seeds=1, steps=1)
-    bicubic, srcaps, srcnn = cells_of(report.show("beside_published"))
-    assert float(bicubic["barbara (RGB), ours"]) == pytest.approx(23.64, abs=0.1)
-    assert (bicubic["Set14 (Y), ours"], bicubic["Set14 (Y), published"]) == ("26.09", "26.00")
-    assert (srcaps["Set14 (Y), published"], srcnn["Set14 (Y), published"]) == ("", "27.50")
+    report = baselines(**brief | changes, model="srcnn", loss="l1,l2", seeds=1, steps=1)
+    rows = cells_of(report.show("beside_published"))
+    assert [row["Arm"] for row in rows] == ["bicubic", "bicubic, published", "srcnn l1", "srcnn l2", "srcnn, published"]
+    assert float(rows[0]["barbara (RGB)"]) == pytest.approx(23.64, abs=0.1)
+    assert [rows[place]["Set14 (Y)"] for place in (0, 1, 4)] == ["26.09", "26.00", "27.50"]

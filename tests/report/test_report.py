@@ -1,19 +1,27 @@
 import csv
 import re
+import resource
 import shlex
 import shutil
+import subprocess
+from collections import defaultdict
 from pathlib import Path
 from unittest.mock import Mock
 
+import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.colors import to_hex, to_rgba_array
+from matplotlib.figure import Figure
+from matplotlib.text import Text
 from papermill.cli import _resolve_type
 
 from srcaps_lib import ablate, analyse, enlarge, evaluate
-from srcaps_lib.errors import DataError, Interrupted, SettingsError
+from srcaps_lib.errors import DataError, Interrupted, SettingsError, StorageError
 from srcaps_lib.losses import LOSSES
-from srcaps_lib.report import Report, figures, wording
+from srcaps_lib.report import Report, figures, saving, wording
 from srcaps_lib.report.privacy import public_path, public_text
+from srcaps_lib.report.rendering import as_pdf, as_png
 from srcaps_lib.report.repeat import repeat_command
 from srcaps_lib.report.table_formats import Table, as_latex, as_markdown
 from srcaps_lib.report.views import answers, learning
@@ -47,7 +55,7 @@ def test_names_stay_text_and_paths_stay_private(tiny, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("everything_fails", [False, True])
-def test_a_report_survives_divergence(tiny, everything_fails, monkeypatch):
+def test_a_report_survives_divergence(tiny, judged, everything_fails, monkeypatch):
     monkeypatch.setitem(LOSSES, "nan", lambda sr, hr: (sr - hr).mean() * float("nan"))
     settings = tiny(loss="nan+adaptive", control_loss="nan" if everything_fails else "l1")
     assert "did not train" in full_report(settings).read_text()
@@ -118,7 +126,7 @@ def test_other_settings_get_another_report_name(tiny):
     assert len(set(folders)) == 4
 
 
-def test_the_report_in_a_browser(tiny, page):
+def test_the_report_in_a_browser(tiny, judged, page):
     path, requests = full_report(tiny(loss="adaptive")), []
     page.on("request", lambda request: requests.append(request.url))
     page.goto((path.parents[1] / "index.html").as_uri())
@@ -127,6 +135,9 @@ def test_the_report_in_a_browser(tiny, page):
     assert all(url.startswith(("file:", "data:")) for url in requests)
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
     assert page.locator("td .badge").count() == 1
+    assert page.locator("table:visible", has_text="PSNR").count() == 1
+    links = page.locator("a:not([href^='#'])").evaluate_all("links => links.map(link => link.getAttribute('href'))")
+    assert {"ablation.tex", "../index.html"} <= set(links) and all((path.parent / link).exists() for link in links)
     pictures = [page.locator(".frame").screenshot()]
     for act in (lambda: page.click("text=/^Flip$/"), lambda: page.select_option(".wipe select", "HR")):
         act()
@@ -144,7 +155,7 @@ WIPE_AGREES = """[...document.querySelectorAll('.wipe')].every(wipe =>
   && getComputedStyle(wipe).getPropertyValue('--at').trim() == wipe.querySelector('input').value + '%')"""
 
 
-def test_a_tuned_report_across_conditions_on_a_phone(brief, page):
+def test_a_tuned_report_across_conditions_on_a_phone(brief, judged, page):
     arms = {"a long name " * 5: {"routing_iterations": 1}}
     page.goto(ablate(**brief, arms=arms, tune="learning_rate", across="steps=2,4").save_report().as_uri())
     assert page.locator("h2").all_inner_texts()[:5] == ["Verdict", "Scores", "Effects", "Across conditions", "Tuning"]
@@ -172,11 +183,58 @@ def test_a_legend_hides_no_curve_and_every_arm_has_its_own_mark():
     scores = pd.DataFrame({"dataset": ["set"], "image": "a", "protocol": "y", "metric": "psnr"})
     network = tiny_model("srcnn")
     draws = [Replicate(f"arm {n}", None, scores.assign(value=n), network=network) for n in range(20)]
-    figure = figures.score_against_cost(Results(draws, {}, ("set", "y", "psnr"), (), None), "parameters", {})
+    figure = figures.score_against_cost(Results(draws, {}, ("set", "y", "psnr"), (), None), "parameters")
     figure.draw_without_rendering()
     (axes,), (legend,) = figure.axes, figure.legends
     assert len({(line.get_marker(), line.get_color()) for line in axes.lines[::2]}) == 20
     assert not legend.get_window_extent().overlaps(axes.get_tightbbox()) and "PSNR (Y, dB)" in axes.get_ylabel()
+
+
+def test_an_arm_has_one_name_and_one_colour_everywhere(brief, judged, monkeypatch):
+    drawn = []
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda figure, *_, **__: drawn.append(figure))
+    labels = {"bicubic": "Plain", "control": "Base", "l1+3*sobel": "Three", "l1+9*sobel": "Nine"}
+    study = {"loss": "l1+3*sobel,l1+9*sobel", "across": "steps=1,2", "tune": "learning_rate", "seeds": 1}
+    folder = ablate(**brief, **study, labels=labels, metrics="psnr").save_report().parent
+
+    colours = defaultdict(set)
+    for figure in drawn:
+        assert not [text for text in figure.findobj(Text) if re.search(r"control|\*sobel|bicubic", text.get_text())]
+        for legend in figure.legends:
+            for text, handle in zip(legend.get_texts(), legend.legend_handles, strict=True):
+                colours[text.get_text().split()[0]].add(to_hex(np.ravel(to_rgba_array(handle.get_color()))[:3]))
+    used = [colours[name] for name in labels.values()]
+    assert [len(each) for each in used] == [1] * 4 and len(set().union(*used)) == 4
+    page = (folder / "report.html").read_text()
+    assert not set(labels) & set(
+        re.findall(r">(?:against )?([^<>]+)<", re.sub("<td[^>]*(Loss|Value).*?</td>", "", page))
+    )
+    assert "Bars are" not in page and "the bar" not in page and "its band" not in page  # One seed has none.
+    with pytest.raises(SettingsError, match="one name twice"):
+        ablate(**brief, loss="l2", labels={"control": "l2"})
+
+
+@pytest.mark.parametrize("render", [as_png, as_pdf])
+def test_a_name_in_chinese_is_drawn_with_a_font_that_has_it(render, recwarn):
+    if not (shutil.which("fc-list") and subprocess.check_output(["fc-list", ":lang=zh"])):
+        pytest.skip("no font for Chinese is installed")
+    figure = Figure()
+    figure.subplots().set_yticks([0], ["小猫"])
+    assert render(figure) and not [each for each in recwarn if "missing from" in str(each.message)]
+
+
+def test_a_full_disk_leaves_the_earlier_report_whole(book):
+    folder, about = book / "outputs/reports/x", {"title": "", "finding": "", "date": ""}
+    saving.save(folder, about, "old page", [("a.csv", "old"), ("b.csv", "old")])
+    before, limits = {path: path.read_bytes() for path in folder.iterdir()}, resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000, limits[1]))
+    try:
+        with pytest.raises(StorageError, match="Cannot write"):
+            saving.save(folder, about, "new page" * 200_000, [("a.csv", "new"), ("c.csv", "new")])
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+    assert not (folder.parent / ".draft").exists()
 
 
 def test_enlarged_photos_are_listed_with_their_subfolders(book, monkeypatch):
@@ -213,6 +271,7 @@ def test_the_index_says_what_each_page_says(small_data):
     for report in (evaluate(test_data="test", protocols="y"), enlarge(source="photo.png"), analyse()):
         page = report.save_report()
         assert report.finding in page.read_text() and report.finding in (page.parents[1] / "index.html").read_text()
+    assert "<small>PSNR (Y) on test · " in (page.parents[1] / "index.html").read_text()
 
 
 def test_saved_test_images_score_as_their_method_does(small_data):

@@ -15,11 +15,12 @@ def verdicts(report):
     return report.groups[-1].primary_rows.set_index("arm").verdict.to_dict()
 
 
-def test_an_arm_below_bicubic_did_not_train(brief):
+def test_an_arm_below_bicubic_did_not_train(brief, judged):
     report = ablate(**brief, learning_rate="1e-4,0.2", loss="l2")
     assert verdicts(report)["learning_rate=0.2"] == "did not train"
     assert verdicts(report)["l2"] in ("better", "worse", "equivalent", "inconclusive")
     assert "learning_rate=0.2 did not train: a run ended" in report.finding and "dB below bicubic" in report.finding
+    assert report.finding.index("l2") < report.finding.index("did not train")  # The other arm's answer comes first.
     assert "0.0001 for l2, 0.2 for learning_rate=0.2" in str(report)
     assert "needs a lower rate: try learning_rate 0.04" in str(report)
     assert "did not train" in verdicts(analyse(runs="all")).values()
@@ -33,14 +34,14 @@ def test_an_arm_below_bicubic_did_not_train(brief):
         ({"control_loss": "1e39*l1"}, "diverged", "gives no finite number"),
     ],
 )
-def test_a_control_that_did_not_train_is_the_headline(brief, changes, ending, cause):
+def test_a_control_that_did_not_train_is_the_headline(brief, judged, changes, ending, cause):
     report = ablate(**brief | {"loss": "l2"} | changes)
     assert "did not train" in report.finding and "control" in report.finding
     assert ending in str(report) and cause in str(report) and "would take" not in str(report)
     assert verdicts(report)["l2"] in ("did not train", "control failed")
 
 
-def test_an_arm_clearly_below_its_start_did_not_train(brief):
+def test_an_arm_clearly_below_its_start_did_not_train(brief, judged):
     LOSSES["brighter"] = lambda sr, hr: (sr - hr - 0.1).abs().mean()
     report = train(
         **brief | {"test_data": "builtin_smoke"}, start="pretrained", loss="brighter", steps=4, learning_rate=1.5e-4
@@ -54,6 +55,15 @@ def test_a_runs_length_alone_makes_it_a_smoke_test(brief, steps):
     page = train(**brief, steps=steps, metrics="psnr", model="srcnn").save_report()
     for text in ((page.parents[1] / "index.html").read_text(), analyse(runs="all").show("inventory").body):
         assert ("A smoke test" in text) == (steps < 20)
+
+
+def test_a_smoke_test_shows_no_verdict_and_no_diagnosis(brief):
+    report = ablate(**brief, learning_rate="1e-4,0.2", loss="l2", across="steps=7,8", metrics="psnr")
+    assert verdicts(report)["learning_rate=0.2"] == "did not train" and report.finding.startswith("Everything ran")
+    for path in report.save_report().parent.iterdir():
+        if path.suffix in (".html", ".md", ".tex"):
+            text = re.sub(r"(?s)<style>.*?</style>|data:image[^\"]*", "", path.read_text())
+            assert not re.search("did not train|nconclusive|>equivalent|better|worse|too high|<strong>", text), path
 
 
 def test_the_advice_to_add_seeds_names_the_second_look_and_nothing_else_counts_looks(brief, monkeypatch):
@@ -76,7 +86,7 @@ def test_conditions_are_ordered_by_their_values(across):
     assert first.condition.position > second.condition.position
 
 
-def test_an_arm_that_did_not_train_has_no_trend(brief):
+def test_an_arm_that_did_not_train_has_no_trend(brief, judged):
     report = ablate(**brief, loss="l2", across="learning_rate=0.2,1e-4", seeds=1, metrics="psnr")
     assert "has no trend. Under learning_rate=0.2: did not train" in str(report)
 
