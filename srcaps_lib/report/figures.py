@@ -42,7 +42,7 @@ def _colours() -> list[Any]:
     import seaborn
 
     usual, dark = seaborn.color_palette("colorblind"), seaborn.color_palette("dark")
-    return [*usual[:7], usual[9], dark[4], dark[3], dark[8], dark[2]]
+    return [*usual[:7], usual[9], dark[4], dark[3], dark[2], dark[9]]
 
 
 def _place(results: Results, arm: str) -> int:
@@ -59,6 +59,13 @@ def colour_of(results: Results, arm: str) -> Any:
 def _style(results: Results, arm: str) -> dict[str, Any]:
     """The same in every figure."""
     return {"color": colour_of(results, arm), "marker": _MARKERS[_place(results, arm) % len(_MARKERS)]}
+
+
+def plot_by_plot(results: Results, arms: list[str], size: int = ARMS_PER_PLOT) -> list[list[str]]:
+    """Arms that did not train are drawn apart, since they would flatten the differences between the others."""
+    trained = [arm for arm in arms if arm not in results.shortfalls]
+    kinds = trained, [arm for arm in arms if arm not in trained]
+    return [kind[first : first + size] for kind in kinds for first in range(0, len(kind), size)]
 
 
 def _wrapped(name: str, width: int = 30) -> str:

@@ -58,13 +58,17 @@ def latex_text(text: str) -> str:
 
 
 TICK, ABSENT = "✓", "–"
-_CELL_WIDTH, _HEADING_WIDTH = 24, 10  # In letters. Longer texts take more lines in LaTeX.
+_CELL_WIDTH, _HEADING_WIDTH = {"l": 24, "c": 16}, 8  # In letters. Longer texts take more lines in LaTeX.
+_LONG_WORD = re.compile(r"\S{22}(?=\S{3})")
 # The table is set in the largest of these ways that fits the line.
 _FITTING = r"""\sbox0{\resulttable}%
 \ifdim\wd0>\linewidth \tabcolsep=3pt \sbox0{\footnotesize\resulttable}\fi
-\ifdim\wd0>\linewidth \ifdefined\resizebox \sbox0{\resizebox{\linewidth}{!}{\footnotesize\resulttable}}\fi\fi
-\ifdim\wd0>\linewidth \sbox0{\scriptsize\resulttable}\fi
-\ifdim\wd0>\linewidth \tabcolsep=1.5pt \sbox0{\tiny\resulttable}\fi
+\ifdefined\resizebox
+  \ifdim\wd0>\linewidth \sbox0{\resizebox{\linewidth}{!}{\footnotesize\resulttable}}\fi
+\else
+  \ifdim\wd0>\linewidth \sbox0{\scriptsize\resulttable}\fi
+  \ifdim\wd0>\linewidth \tabcolsep=1.5pt \sbox0{\tiny\resulttable}\fi
+\fi
 \noindent\usebox0\endgroup%
 """
 
@@ -100,16 +104,16 @@ def _flat_headings(table: Table) -> list[str]:
 
 
 def _latex_lines(text: str, width: int, alignment: str) -> str:
-    """A protocol and its unit stay together."""
-    joined = re.sub(r"\(\w+, \w+\)", lambda found: found[0].replace(" ", "\N{NO-BREAK SPACE}"), text)
-    lines = [latex_text(line) for line in textwrap.wrap(joined, width, break_long_words=width == _CELL_WIDTH)]
+    """A protocol and its unit stay together, and only a very long word is broken."""
+    text = re.sub(r"\(\w+, \w+\)", lambda found: found[0].replace(" ", "\N{NO-BREAK SPACE}"), text)
+    lines = list(map(latex_text, textwrap.wrap(_LONG_WORD.sub(r"\g<0> ", text), width, break_long_words=False)))
     if len(lines) < 2:
         return "".join(lines)
     return rf"\begin{{tabular}}{{@{{}}{alignment}@{{}}}}" + r"\\".join(lines) + r"\end{tabular}"
 
 
 def _latex_cell(cell: Cell, alignment: str) -> str:
-    text = r"\checkmark" if cell.text == TICK else _latex_lines(cell.text, _CELL_WIDTH, alignment)
+    text = r"\checkmark" if cell.text == TICK else _latex_lines(cell.text, _CELL_WIDTH[alignment], alignment)
     return {1: rf"\textbf{{{text}}}", 2: rf"\underline{{{text}}}"}.get(cell.rank or 0, text)
 
 

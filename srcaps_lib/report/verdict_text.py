@@ -1,6 +1,7 @@
 """The answer in words: its headline, and what that rests on."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -126,9 +127,10 @@ def _troubles(results: Results) -> str:
     ]
     if controls:
         steps = results.runs[controls[0]][0].config.recipe.budget.steps
-        parts.append(
+        parts.insert(
+            0,
             f"No verdict: after {steps:,} steps, {_name(results, controls[0])} has not clearly passed the best "
-            f"linear filter. Train longer, with -p steps {4 * steps}"
+            f"linear filter. Train longer, with -p steps {4 * steps}",
         )
     if unfinished:
         parts.append(f"Failed: not every run of {_names(results, unfinished)} finished")
@@ -325,8 +327,11 @@ def _of_the_budget(results: Results) -> Iterator[str]:
     if len(budgets) > 1 and fairness(results).endswith("shared rate"):
         yield f"All arms had the learning rate {budgets[0].learning_rate:g}, which may suit one better than another."
     elif len({budget.learning_rate for budget in budgets}) > 1:
-        rates = (f"{job.recipe.budget.learning_rate:g} for {_name(results, arm)}" for arm, job in results.jobs.items())
-        yield f"The learning rates were {', '.join(rates)}."
+        rates = {arm: job.recipe.budget.learning_rate for arm, job in results.jobs.items()}
+        usual, count = Counter(rates.values()).most_common(1)[0]
+        named = [f"{rate:g} for {_name(results, arm)}" for arm, rate in rates.items() if rate != usual or count <= 3]
+        others = f", and {usual:g} for the other arms" if count > 3 else ""
+        yield f"The learning rates were {', '.join(named)}{others}."
     if results.budget:
         is_shared = len({(str(budget), budget.start, budget.start_weights) for budget in budgets}) <= 1
         yield f"The budget: {results.budget}." if is_shared else f"The control's budget: {results.budget}."

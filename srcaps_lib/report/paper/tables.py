@@ -16,7 +16,7 @@ from srcaps_lib.workbook.studies.factors import factorial_effects, factors_of, l
 from srcaps_lib.workbook.studies.results import MEASURE, Measure, Results, in_order
 
 _PAPERS_METRICS = "psnr", "ssim", "ms_ssim", "flip"
-_MOST_SETTING_COLUMNS = 4
+_MOST_SETTING_COLUMNS, _CHANGES = 4, "Changes"
 Row = dict[tuple[str, str], Cell]
 
 
@@ -178,7 +178,7 @@ def _setting_columns(results: Results) -> dict[str, dict[str, str]]:
         control = results.controls[arm] if results.controls.get(arm) in results.runs else arm
         changed = [_in_words(heading, cells[arm]) for heading, cells in columns.items() if cells[arm] != cells[control]]
         changes[arm] = ", ".join(changed)
-    return {"Changes": changes}
+    return {_CHANGES: changes}
 
 
 def ablation_table(results: Results) -> Table | None:
@@ -188,7 +188,7 @@ def ablation_table(results: Results) -> Table | None:
     controls = list(dict.fromkeys(results.controls.values()))
     summary = results.summary.set_index([*MEASURE, "arm"]).sort_index()
     costs = {arm: _costs(results, arm) for arm in results.runs}
-    costs_differ = len(set(map(repr, costs.values()))) > 1
+    has_costs = len(set(map(repr, costs.values()))) > 1 and _CHANGES not in columns  # Beside that there is no room.
     for arm in results.runs:
         row = {("", f"Arm{_under(results)}"): Cell(results.name(arm))}
         for measure in (each for each in _shown_measures(results) if each[0] == results.primary[0]):
@@ -202,13 +202,13 @@ def ablation_table(results: Results) -> Table | None:
         if len(controls) > 1:
             row[dataset, "Against"] = Cell(results.name(found.control))
         row |= {("", heading): Cell(cells[arm]) for heading, cells in columns.items()}
-        rows.append(row | costs[arm] if costs_differ else row)
+        rows.append(row | costs[arm] if has_costs else row)
 
     counts = {len(runs) for runs in results.runs.values()}
     seeds = f"up to {max(counts)}" if len(counts) > 1 else str(max(counts))
     against = results.name(controls[0]) if len(controls) == 1 else "each arm's control"
     spread = f"Means over {seeds} seeds, with 95% t intervals" if max(counts) > 1 else "One seed each"
-    about_costs = wording.how_costs_are_counted(results) if costs_differ else "All arms have the same costs."
+    about_costs = wording.how_costs_are_counted(results) if has_costs else "The comparison has the costs."
     caption = f"{spread}{_under(results)}. Δ is the difference from {against}, paired by seed. {about_costs}"
     return Table(caption, [rows])
 

@@ -97,7 +97,11 @@ def _by_control(results: Results) -> dict[str, list[str]]:
 
 def effects(results: Results) -> Section | None:
     """One plot for each control, since differences from different ones cannot be compared."""
-    charts = [figures.forest(results, arms, wording.measure_name(results)) for arms in _by_control(results).values()]
+    charts = [
+        figures.forest(results, part, wording.measure_name(results))
+        for arms in _by_control(results).values()
+        for part in figures.plot_by_plot(results, arms, len(arms))
+    ]
     text = "The diamond is the difference."
     if results.effects.difference_low.notna().any():
         text = "Each dot is one seed's difference. The diamond is their mean, and the bar its interval."
@@ -107,14 +111,11 @@ def effects(results: Results) -> Section | None:
 
 
 def conditions(conditions: list[Results]) -> Section | None:
-    last, size = conditions[-1], figures.ARMS_PER_PLOT
+    last = conditions[-1]
     if len(conditions) == 1 or not last.controls:
         return None
-    charts = [
-        figures.effect_by_condition(in_order(conditions), arms[first : first + size])
-        for arms in _by_control(last).values()
-        for first in range(0, len(arms), size)
-    ]
+    parts = [part for arms in _by_control(last).values() for part in figures.plot_by_plot(last, arms)]
+    charts = [figures.effect_by_condition(in_order(conditions), part) for part in parts]
     text = "Bars are 95% intervals, not adjusted. " if last.effects.difference_low.notna().any() else ""
     if wording.judges(last):
         text += f"Only {last.condition} has verdicts. The sentences allow for every arm and condition."

@@ -27,8 +27,8 @@ def learning_curves(results: Results) -> Section | None:
         title = f"Validation: {str(name).rpartition(' (')[0]}"  # Without the set's hash.
         bars = _bars(results, str(name))
         others = [arm for arm in history.arm.unique() if arm != shared]
-        for first in range(0, max(len(others), 1), figures.ARMS_PER_PLOT):
-            shown = history[history.arm.isin([shared, *others[first : first + figures.ARMS_PER_PLOT]])]
+        for arms in figures.plot_by_plot(results, others) or [[]]:
+            shown = history[history.arm.isin([shared, *arms])]
             charts.append(figures.curves(results, shown, "validation_psnr", title, "PSNR (Y, dB)", bars=bars))
         wide = history.pivot(index=["seed", "step"], columns="arm", values="validation_psnr")
         # Arms of another length are at another point of their schedule at the same step.

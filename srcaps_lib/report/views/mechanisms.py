@@ -64,7 +64,8 @@ def mechanisms(results: Results) -> Section:
         with suppress(Exception), fresh_copy(code_of(recipe)), seeded(), torch.enable_grad():
             loss = build_recipes_loss(recipe.with_budget(patch_size=side))
             pull = torch.autograd.grad(loss(sr, hr, lr, progress=0.5), sr)[0]
-            tiles.append((heat(pull[0].nan_to_num().abs().mean(0)), name, "how hard its loss pulls on bicubic"))
+            detail = f"how hard {recipe.loss} pulls on each pixel of bicubic"
+            tiles.append((heat(pull[0].nan_to_num().abs().mean(0)), name, detail))
     variants = dict.fromkeys(name for job in jobs for name in variant_names(job.recipe.variant))
     tiles += [(draw(lr), name, detail) for name, (detail, draw) in _IN_PICTURES.items() if name in variants]
     return section(
