@@ -251,7 +251,7 @@ def test_the_guides_example_compiles(small_data):
 
 def test_the_tables_of_many_arms_fit_a_plain_page(brief):
     arms = {"a long name for an arm, which would fill a line of its own": {"ema": 0.5, "routing_iterations": 1}}
-    ideas = {"loss": "l1+0.1*sobel,l1+fft", "variant": "coordconv,edge_input", "arms": arms}
+    ideas = {"loss": "l1+0.1*sobel,l1+fft", "variant": "coordconv", "arms": arms}
     (results,) = ablate(**brief, **ideas, steps=1, metrics="psnr,ssim").groups
     table = ablation_table(results)
     assert [heading for _, heading in table.columns][:5] == ["Arm", "PSNR (Y, dB)", "SSIM (Y)", "Δ PSNR", "Changes"]

@@ -295,6 +295,7 @@ def test_analysis_labels_by_settings_and_takes_the_chosen_runs(brief):
     (group,) = (report := analyse(preset="quick")).groups
     assert set(group.arms) == {
         "bicubic",
+        "linear filter",
         "srcaps l1",
         "srcaps l1 routing_iterations=1",
         "srcaps l1 optimizer=Adam optimizer_options={}",

@@ -54,7 +54,7 @@ def test_an_arm_clearly_below_its_start_did_not_train(brief, judged):
 def test_a_runs_length_alone_makes_it_a_smoke_test(brief, steps):
     page = train(**brief, steps=steps, metrics="psnr", model="srcnn").save_report()
     for text in ((page.parents[1] / "index.html").read_text(), analyse(runs="all").show("inventory").body):
-        assert ("A smoke test" in text) == (steps < 20)
+        assert ("smoke test, whose scores mean nothing" in text) == (steps < 20)
 
 
 def test_a_smoke_test_shows_no_verdict_and_no_diagnosis(brief):
