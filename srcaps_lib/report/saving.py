@@ -55,7 +55,7 @@ def _write_index(folder: Path, date: str) -> None:
         with suppress(StorageError, LookupError, TypeError):  # One damaged report must not stop the list.
             about = storage.read_json(path)
             line = {key: str(about[key]) for key in ("title", "finding", "date")}
-            reports.append(line | {"measure": about.get("measure"), "folder": path.parent.name})
+            reports.append(line | {"measure": about.get("measure", ""), "folder": path.parent.name})
     reports.sort(key=lambda report: report["date"], reverse=True)
     page = TEMPLATES.get_template("index.html").render(title="Reports", reports=reports, date=date, version=__version__)
     files.write_file(folder / "index.html", page)
