@@ -1,6 +1,5 @@
 """A network's score on a built-in picture, which tells whether it restores anything at all."""
 
-import copy
 from collections.abc import Callable
 from functools import cache
 from itertools import product
@@ -12,7 +11,7 @@ from srcaps_lib.images import crop_to_multiple, downscale, read_image
 from srcaps_lib.models.layers import Bicubic
 from srcaps_lib.models.variants import pixel_range
 from srcaps_lib.workbook.data.sources import built_in_photo
-from srcaps_lib.workbook.networks.probing import check_output, device_of, evaluating
+from srcaps_lib.workbook.networks.probing import check_output, copy_of, device_of, evaluating
 from srcaps_lib.workbook.networks.starting_weights import seeded
 
 _SIDE, _BORDER = 40, 2  # In input pixels. In so small a picture, the padding would weigh too much.
@@ -73,7 +72,7 @@ def try_pixel_ranges(
     """
 
     def psnr_with(reading: Reading | None) -> float:
-        tried = copy.deepcopy(network)  # Also as it is, since SPAN rewrites some weights as it runs.
+        tried = copy_of(network)  # Also as it is, since SPAN rewrites some weights as it runs.
         if reading:
             read_as(tried, *reading)
         return probe_psnr(tried, scale)

@@ -1,6 +1,5 @@
 """A trained network as an ONNX file."""
 
-import copy
 import warnings
 from importlib.util import find_spec
 
@@ -8,7 +7,7 @@ import torch
 from torch import nn
 
 from srcaps_lib.errors import SettingsError
-from srcaps_lib.workbook.networks.probing import harsh_picture, is_same_output
+from srcaps_lib.workbook.networks.probing import copy_of, harsh_picture, is_same_output
 from srcaps_lib.workbook.speed.shortcuts import fold_last_steps
 
 _EXAMPLE_SIZE = 23, 29
@@ -22,7 +21,7 @@ def to_onnx(model: nn.Module) -> bytes:
     """The input `lr` is (1, 3, height, width) in [0, 1], at any size from 2x2. The output `sr` is not clamped."""
     if not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise SettingsError("ONNX export needs an extra. Run: pip install onnx onnxscript onnxruntime")
-    plain = copy.deepcopy(model).cpu().eval()
+    plain = copy_of(model).cpu().eval()
     content = _exported(_ready_for_export(plain))
     _check_agrees(content, plain)
     return content
@@ -30,10 +29,10 @@ def to_onnx(model: nn.Module) -> bytes:
 
 def _ready_for_export(plain: nn.Module) -> nn.Module:
     image = harsh_picture(*_EXAMPLE_SIZE)
-    model = copy.deepcopy(plain)
+    model = copy_of(plain)
     fold_last_steps(model)
     if not is_same_output(model(image.clone()), plain(image.clone())):
-        model = copy.deepcopy(plain)
+        model = copy_of(plain)
     # SPAN merges its weights anew at each call, which crashes the exporter. In training mode it leaves them alone.
     if _replaces_its_weights(model) and _replaces_its_weights(model.train()):
         raise SettingsError(f"{_REFUSAL}: it replaces its own weights as it runs.")

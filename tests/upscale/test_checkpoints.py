@@ -148,6 +148,22 @@ def test_a_module_and_a_checkpoint_get_the_pixels_that_they_were_written_for(whi
     assert notes.count(f"pixels up to {white}, with {'a' if is_shifted else 'no'} mean shift") == 2
 
 
+@pytest.mark.filterwarnings("ignore:.*weight_norm")
+def test_a_network_that_keeps_views_or_normed_weights_is_scored_and_counted(small_data):
+    class Keeping(Correcting):
+        def __init__(self, scale=4):
+            super().__init__(scale)
+            nn.utils.weight_norm(self.first)
+            self.view = self.last.weight[:2]
+
+    MODELS["mine"], network = Keeping, Keeping()
+    torch.save(network.state_dict(), "net.pth")
+    methods = {"module": network, "file": "net.pth"}
+    summary = evaluate(methods=methods, test_data="test", metrics="psnr", protocols="y").summary
+    assert list(summary.parameters) == [sum(map(torch.numel, network.parameters()))] * 2
+    assert summary["mean"].nunique() == 1
+
+
 def test_an_untrained_network_keeps_its_pixels():
     assert "pixels up to" not in psnr_of(mine=Correcting())[1]
 

@@ -1,6 +1,5 @@
 """What a network costs, counted as the field counts it."""
 
-import copy
 import math
 import re
 import statistics
@@ -17,7 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import flop_registry
 
-from srcaps_lib.workbook.networks.probing import device_of, evaluating, harsh_picture
+from srcaps_lib.workbook.networks.probing import copy_of, device_of, evaluating, harsh_picture
 
 OUTPUT_HEIGHT, OUTPUT_WIDTH = 720, 1280
 PROBE_SIDE = 64  # Every usual window divides it.
@@ -56,7 +55,7 @@ class _DataFlow(TorchDispatchMode):
 
 def deployed_parameters(model: nn.Module) -> int:
     """Those that its output depends on in eval mode. Branches that it has only for training do not count."""
-    model = copy.deepcopy(model).eval()
+    model = copy_of(model).eval()
     weights = list(model.parameters())
     for each in weights:
         each.requires_grad_(each.is_floating_point())
@@ -136,7 +135,7 @@ def multiply_adds(model: nn.Module, scale: int) -> tuple[int, list[str]]:
 
     # Fake tensors have shapes and no values, so nothing is computed. A network that looks at values must really run.
     with suppress(Exception):
-        spare = copy.deepcopy(model)
+        spare = copy_of(model)
         with FakeTensorMode(allow_non_fake_inputs=True):
             return of_one_more_image(spare)
     return of_one_more_image(model)

@@ -1,5 +1,6 @@
 """Trying a network on fixed inputs without changing it."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -41,6 +42,12 @@ def is_same_output(found: Tensor, expected: Tensor) -> bool:
 
 def device_of(network: nn.Module) -> torch.device:
     return next(network.parameters(), torch.empty(0)).device
+
+
+def copy_of(network: nn.Module) -> nn.Module:
+    """torch refuses to copy a kept tensor that was computed from weights, as weight_norm's and any view are."""
+    kept = (value for part in network.modules() for value in vars(part).values() if isinstance(value, Tensor))
+    return copy.deepcopy(network, {id(value): value.detach() for value in kept if value.requires_grad})
 
 
 @contextmanager

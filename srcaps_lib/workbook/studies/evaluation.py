@@ -1,6 +1,5 @@
 """Scores of methods that exist already: bicubic, stored networks, and folders of images from other tools."""
 
-import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -20,6 +19,7 @@ from srcaps_lib.workbook.data.outputs import output_reader
 from srcaps_lib.workbook.data.splits import load_tests
 from srcaps_lib.workbook.hardware import find_device
 from srcaps_lib.workbook.networks.description import describe, note_down
+from srcaps_lib.workbook.networks.probing import copy_of
 from srcaps_lib.workbook.own_code.faults import explained
 from srcaps_lib.workbook.progress import Progress
 from srcaps_lib.workbook.runs import Run
@@ -67,7 +67,7 @@ def _of_network(arm: str, network: nn.Module, settings: Settings, seed: int | No
 
 
 def _open_module(arm: str, module: nn.Module, settings: Settings, tests: tuple[ImageSet, ...]) -> _Opened:
-    network = copy.deepcopy(module)  # The user's own stays on its device, and may train on.
+    network = copy_of(module)  # The user's own stays on its device, and may train on.
     describe(network)
     note_down(network, name=arm)
     check_is_testable(describe(network), settings.scale, tests)
@@ -135,7 +135,7 @@ def _scales_of(method: str | nn.Module, settings: Settings, asked: set[int]) -> 
     if len(asked) == 1 or (isinstance(method, str) and method.lower() == BICUBIC):
         return asked
     if isinstance(method, nn.Module):
-        found = {describe(copy.deepcopy(method)).scale}
+        found = {describe(copy_of(method)).scale}
     elif _ANY_SCALE in method:
         found = {scale for scale in asked if paths.method_path(method.replace(_ANY_SCALE, str(scale))).exists()}
     elif runs := Run.at(paths.method_path(method)):
