@@ -57,7 +57,7 @@ def encode_png(pixels: NDArray[Any], chunks: dict[bytes, bytes]) -> bytes:
 
 def _colour_codes(path: Path) -> tuple[int, int] | None:
     """The primaries and the transfer curve that a HEIC or AVIF file names."""
-    formats = [name for name in ("AVIF", "HEIF") if name in Image.OPEN]
+    formats: list[str] = [name for name in ("AVIF", "HEIF") if name in Image.OPEN]
     with suppress(UnidentifiedImageError), Image.open(path, formats=formats) as file:
         if file.format == "AVIF":
             return _avif_colour_codes(path)
