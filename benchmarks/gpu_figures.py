@@ -13,7 +13,6 @@ from srcaps_lib import ablate
 from srcaps_lib.workbook import runs
 from srcaps_lib.workbook.hardware import device_name, find_device
 from srcaps_lib.workbook.settings import read_request
-from srcaps_lib.workbook.speed.cuda_graph import ONE_GRAPH
 from srcaps_lib.workbook.studies.designs import studies_of
 from srcaps_lib.workbook.studies.planning import plan_for
 from srcaps_lib.workbook.training.running import train
@@ -52,7 +51,6 @@ def paper_step(device: str, compiled: bool, **changes: object) -> dict[str, obje
         "step_milliseconds": round(1000 * step, 2),
         "paper_schedule_minutes": round(step * PAPER_STEPS / 60, 1),
         "peak_gigabytes": round(torch.cuda.max_memory_allocated() / 1e9, 2),
-        "is_one_graph": ONE_GRAPH in (job.run.folder / "train.log").read_text(),
     }
 
 

@@ -1,6 +1,7 @@
 """The training loop. Every study runs this one, and it needs only a network, a loss, an optimiser and batches."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,7 +15,6 @@ from srcaps_lib.seeding import seed_for_step
 
 Batch = tuple[Tensor, Tensor]  # The low-resolution inputs and their high-resolution targets, in [0, 1].
 Terms = dict[str, Tensor]  # The parts of a loss by name. They add up to it.
-Step = Callable[[Tensor, Tensor, int], Terms]
 
 
 def fit(
@@ -34,7 +34,6 @@ def fit(
     first_step: int = 0,
     after_backward: Callable[[], None] = lambda: None,
     after_step: Callable[[int, Terms], None] = lambda steps_done, terms: None,
-    speed_up: Callable[[Step], Step] = lambda take_step: take_step,
 ) -> Tensor:
     """Trains `network` in place, on its own device, and returns the loss at each step. docs/api.md has the keywords."""
     device = next(network.parameters()).device
@@ -44,34 +43,27 @@ def fit(
     scaler = scaler or torch.amp.GradScaler(device.type, enabled=precision == torch.float16)
     needs_closure = keywords_of(optimizer.step).get("closure") is REQUIRED  # LBFGS computes the loss several times.
 
-    def take_step(lr: Tensor, hr: Tensor, step: int) -> Terms:
-        def compute_gradients() -> Terms:
-            optimizer.zero_grad()
-            seed_for_step(seed, step, "network")
-            with torch.autocast(device.type, precision, enabled=precision != torch.float32):
-                outputs = supervised_outputs(network, lr.clone())  # A copy, since a network may change its input.
-            seed_for_step(seed, step, "loss")
-            terms = _terms_of(loss, outputs, hr, lr, progress=step / steps)
-            total = torch.stack(list(terms.values())).sum()
-            if total.requires_grad:  # A loss may have nothing to say yet.
-                scaler.scale(total).backward()
-            after_backward()
-            if gradient_clip:
-                scaler.unscale_(optimizer)
-                nn.utils.clip_grad_norm_(parameters, gradient_clip)
-            return {name: term.detach() for name, term in terms.items()}
+    def compute_gradients(lr: Tensor, hr: Tensor, step: int) -> Terms:
+        optimizer.zero_grad()
+        seed_for_step(seed, step, "network")
+        with torch.autocast(device.type, precision, enabled=precision != torch.float32):
+            outputs = supervised_outputs(network, lr.clone())  # A copy, since a network may change its input.
+        seed_for_step(seed, step, "loss")
+        terms = _terms_of(loss, outputs, hr, lr, progress=step / steps)
+        total = torch.stack(list(terms.values())).sum()
+        if total.requires_grad:  # A loss may have nothing to say yet.
+            scaler.scale(total).backward()
+        after_backward()
+        if gradient_clip:
+            scaler.unscale_(optimizer)
+            nn.utils.clip_grad_norm_(parameters, gradient_clip)
+        return {name: term.detach() for name, term in terms.items()}
 
-        terms = compute_gradients()
-        if needs_closure:
-            optimizer.step(lambda: sum(compute_gradients().values()))  # type: ignore[arg-type, return-value]
-        else:
-            scaler.step(optimizer)
-            scaler.update()
-        return terms
+    def compute_again(lr: Tensor, hr: Tensor, step: int) -> Any:
+        return sum(compute_gradients(lr, hr, step).values())
 
     if not network.training:  # Otherwise the parts that were put in eval mode on purpose stay so.
         network.train()
-    faster_step = speed_up(take_step)
     losses = torch.full((steps,), torch.nan, device=device)  # Reading each at once would make a GPU wait.
     for step, (lr, hr) in zip(range(first_step, steps), _endless(batches), strict=False):
         lr, hr = lr.to(device), hr.to(device)
@@ -80,7 +72,12 @@ def fit(
             lr, hr = call_with_named(augmentation, lr, hr, progress=step / steps)
         for group, rate in zip(optimizer.param_groups, full_rates, strict=True):
             group["lr"] = rate * schedule(step, steps)
-        terms = faster_step(lr, hr, step)
+        terms = compute_gradients(lr, hr, step)
+        if needs_closure:
+            optimizer.step(partial(compute_again, lr, hr, step))
+        else:
+            scaler.step(optimizer)
+            scaler.update()
         if average:
             average.update(network, is_first=step == 0)
         losses[step] = sum(terms.values())

@@ -14,8 +14,6 @@ def seed_for(*names: object) -> int:
 
 def seed_generators(seed: int) -> None:
     """Code may draw from Python, NumPy or torch."""
-    if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
-        return  # A CUDA graph is seeded before each replay.
     random.seed(seed)
     np.random.seed(seed % 2**32)
     torch.default_generator.manual_seed(seed)

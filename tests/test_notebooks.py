@@ -145,7 +145,7 @@ def test_train_on_the_built_in_pictures():
     papermill("train", cwd="notebooks", preset="quick", steps=1)
     assert arms(report_folder()) == {"bicubic", "srcaps l1"}
     cells = {cell.id: cell for cell in nbformat.read("executed.ipynb", 4).cells}
-    assert "def take_step" in cells["loop-source"].outputs[0].data["text/plain"]
+    assert "def compute_gradients" in cells["loop-source"].outputs[0].data["text/plain"]
     assert "image/png" in cells["loop-run"].outputs[0].data
 
 

@@ -4,28 +4,21 @@ The same bodies run with the CPU as the device, and must fail there when the gra
 means something. Tests that compile come last, so that a check that runs out of time has done the others.
 """
 
-import random
-
 import pytest
 import torch
 
-from srcaps_lib.losses.building import LOSSES
 from srcaps_lib.metrics import score
-from srcaps_lib.models.building import MODELS
 from srcaps_lib.optimizers import build_optimizer
 from srcaps_lib.upscale import upscale
 from srcaps_lib.workbook.hardware import DTYPES, find_device, gpu_convolutions
 from srcaps_lib.workbook.networks.building import network_at_start
 from srcaps_lib.workbook.speed.compiling import compile_failure, compile_parts, compiler_settings
-from srcaps_lib.workbook.speed.cuda_graph import ONE_GRAPH
 from srcaps_lib.workbook.speed.fused_layers import EvenBlock, OneStepUPNet
 from srcaps_lib.workbook.speed.shortcuts import for_inference
-from srcaps_lib.workbook.training import running
 from srcaps_lib.workbook.training.job import Job
 from srcaps_lib.workbook.training.trainee import build_recipes_loss
 from srcaps_lib.workbook.workers.completion import complete
-from tests.helpers import interrupt, one_job, picture, results_of, tensor, tiny_model, train_one
-from tests.own_code.networks import Correcting
+from tests.helpers import interrupt, one_job, picture, results_of, tensor, tiny_model
 
 CPU = torch.device("cpu")
 # Of the length of a layer's gradient. Each is a few times what rounding does on a CPU.
@@ -189,66 +182,6 @@ def test_workers_share_a_gpu(tiny):
         tiny(device="cuda", precision="auto", workers=2, ema=0.9, gradient_clip=1, degradation="jpeg=50")
     )
     assert results.failures == [] and "CPU" not in results.runs["control"][0].provenance["device"]
-
-
-def log_of(run):
-    return (run.folder / "train.log").read_text()
-
-
-class Dropping(Correcting):
-    def forward(self, image):
-        return super().forward(torch.nn.functional.dropout(image, 0.1, self.training))
-
-
-def sometimes_squared(sr, hr):
-    return (sr - hr).abs().mean() if random.random() < 0.8 else (sr - hr).square().mean()
-
-
-class Counting(torch.nn.Module):
-    calls = 0
-
-    def forward(self, sr, hr):
-        self.calls += 1
-        return (sr - hr).abs().mean() * (1 if self.calls < 9 else 9)
-
-
-def reading(sr, hr):
-    return (sr - hr).abs().mean() * (1 if hr.mean() < 0.5 else 2)
-
-
-def ramp(sr, hr, progress):
-    return (sr - hr).abs().mean() * (1 + 9 * progress)
-
-
-AS_GRAPHS = [
-    {"loss": f"{EVERY_KIND_OF_LOSS}+unsharp_l1+fft", "ema": 0.9, "augmentation": "colours", "gradient_clip": 1},
-    {"optimizer": "AdamW", "variant": "coordconv+partial_conv+multi_scale+region_input"},
-    {"model": "dropping", "optimizer_options": {"weight_decay": 0.1}},
-]
-AS_PLAIN_STEPS = [{"loss": name} for name in ("sometimes_squared", "counting", "reading", "ramp")]
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("changes", [*AS_GRAPHS, *AS_PLAIN_STEPS, {"optimizer": "SGD"}], ids=str)
-def test_a_run_ends_as_its_plain_steps_do_whether_or_not_it_can_be_a_graph(tiny, monkeypatch, changes):
-    MODELS["dropping"] = Dropping
-    LOSSES.update(sometimes_squared=sometimes_squared, counting=Counting, reading=reading, ramp=ramp)
-    request = tiny(device="cuda", start="random", steps=16, learning_rate=1e-3, **changes)
-    run = train_one(request)
-    monkeypatch.setattr(running, "GraphedStep", lambda take_step, *others: take_step)
-    plain = train_one(request.changed(output_dir="plain"))
-    if changes in AS_GRAPHS or changes in AS_PLAIN_STEPS:
-        assert (ONE_GRAPH in log_of(run)) == (changes in AS_GRAPHS), log_of(run)
-    assert list(run.history.loss[1:]) == pytest.approx(list(plain.history.loss[1:]), rel=5e-3)
-
-
-@pytest.mark.gpu
-def test_runs_side_by_side_end_as_they_do_alone(tiny):
-    request = tiny(device="cuda", loss="l2", steps=100, augmentation="colours", learning_rate=1e-3, optimizer="Adam")
-    together, alone = results_of(request), results_of(request.changed(workers=1, output_dir="alone"))
-    assert all(ONE_GRAPH in log_of(run) for run in together.runs["l2"])
-    for ours, theirs in zip(together.runs["l2"], alone.runs["l2"], strict=True):
-        assert list(ours.history.loss[1:]) == pytest.approx(list(theirs.history.loss[1:]), rel=0.01)
 
 
 @pytest.mark.gpu

@@ -1,9 +1,7 @@
 """What can be checked of the GPU path without a GPU."""
 
-import time
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
 
 import kornia.core.check
 import pytest
@@ -24,7 +22,6 @@ from srcaps_lib.workbook.training.rehearsal import rehearse
 from srcaps_lib.workbook.training.running import repays_compiling
 from srcaps_lib.workbook.workers import capacity, completion, pool
 from srcaps_lib.workbook.workers.completion import complete
-from srcaps_lib.workbook.workers.side_by_side import in_turns
 from tests.helpers import first_jobs, interrupt, one_job, only, outcome, report_of, results_of, tiny_model, train_one
 
 CASES = [(model, "none", "l1") for model in MODELS] + [("srcaps", variant, "l1") for variant in VARIANTS]
@@ -141,13 +138,8 @@ def test_a_step_neither_sends_numbers_nor_reads_any(tiny):
     job, cpu = one_job(tiny(loss=loss, variant="coordconv+edge_input+region_input", ema=0.9)), torch.device("cpu")
     trainee, batches = job.trainee(cpu), [job.patches(cpu).batch(0)]
     trainee.fit(batches, 1)
-    operations = Operations()
-
-    def watched(take_step, *batch):
-        with operations:
-            return take_step(*batch)
-
-    trainee.fit(batches, 1, speed_up=lambda take_step: partial(watched, take_step))
+    with Operations() as operations:
+        trainee.fit(batches, 1)
     assert operations.that_would_wait() == set()
     pooled = [arguments[0] for name, arguments in operations.calls if name == "avg_pool2d"]
     assert pooled and all(image.is_contiguous() for image in pooled)  # Or Apple's GPUs may abort.
@@ -232,20 +224,3 @@ def test_a_hook_counts_although_a_network_without_it_was_compiled_before(tiny, m
     torch._dynamo.reset()
     for variant in ("none", "damp"):
         assert train_one(tiny(variant=variant, start="random", compile=True, steps=1)).provenance["compiled"]
-
-
-def test_runs_that_take_turns_never_overlap_and_one_failure_costs_no_other():
-    order = []
-
-    def task(name, hand_over):
-        for step in range(3):
-            order.append((name, "in"))
-            time.sleep(0.002)
-            order.append((name, "out"))
-            assert (name, step) != ("b", 1)
-            hand_over()
-        return name
-
-    ended = dict(in_turns({name: partial(task, name) for name in "abcd"}, at_once=3))
-    assert [ended[name].result() for name in "acd"] == list("acd") and ended["b"].exception()
-    assert [name for name, _ in order[::2]] == [name for name, _ in order[1::2]] != sorted(n for n, _ in order[::2])

@@ -42,7 +42,7 @@ class ProductRoutedConv(CapsuleConv):
     """At the paper's size it needs half the memory. The compiler does as well with the definition."""
 
     def route(self, votes: Tensor) -> Tensor:
-        if torch.compiler.is_compiling() or self.routing_iterations == 1 or votes.is_cuda:
+        if torch.compiler.is_compiling() or self.routing_iterations == 1:
             return super().route(votes)
         return route_by_products(votes, self.bias, self.routing_iterations, self.squash_constant)
 

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +9,7 @@ from torch.autograd.graph import saved_tensors_hooks
 
 from srcaps_lib.entries import named
 from srcaps_lib.errors import CodeError, SettingsError
-from srcaps_lib.fit import Batch, Step, Terms
+from srcaps_lib.fit import Batch
 from srcaps_lib.losses.building import LOSSES
 from srcaps_lib.models.building import MODELS
 from srcaps_lib.models.network import supervised_outputs
@@ -31,7 +30,6 @@ from srcaps_lib.workbook.own_code.faults import explained
 from srcaps_lib.workbook.own_code.fingerprints import Fingerprint, fresh_copy
 from srcaps_lib.workbook.runs.recipe import Recipe
 from srcaps_lib.workbook.runs.run import probe_side
-from srcaps_lib.workbook.speed.cuda_graph import watching_for_obstacles
 from srcaps_lib.workbook.speed.shortcuts import (
     Shortcut,
     fold_last_steps,
@@ -83,7 +81,6 @@ class Rehearsal:
     loss_learns: bool
     unsaved: list[str]  # What changes as it trains, although no `state_dict` holds it.
     precision_fault: str | None  # Why it needs float32.
-    can_be_a_graph: bool  # On this device.
 
 
 def rehearse(recipe: Recipe, trained: Trained | None, device: torch.device) -> Rehearsal:
@@ -110,7 +107,6 @@ def rehearse(recipe: Recipe, trained: Trained | None, device: torch.device) -> R
             shortcut(network)
         footprint = _footprint(recipe, trainee, lr, hr)
         unsaved, precision_fault = _take_steps(recipe, trainee, (lr, hr))
-        can_be_a_graph = device.type == "cuda" and not precision_fault and _can_be_a_graph(trainee, (lr, hr))
     code, pieces = _code_that_stood_still(before, fingerprint_of(recipe))
     return Rehearsal(
         code=code,
@@ -124,7 +120,6 @@ def rehearse(recipe: Recipe, trained: Trained | None, device: torch.device) -> R
         loss_learns=trainee.loss_learns,
         unsaved=unsaved,
         precision_fault=precision_fault,
-        can_be_a_graph=can_be_a_graph,
     )
 
 
@@ -244,16 +239,3 @@ def _take_steps(recipe: Recipe, trainee: Trainee, batch: Batch) -> tuple[list[st
             raise
         fault = str(error)
     return trainee.unsaved_state().changes_since(after_first), fault
-
-
-def _can_be_a_graph(trainee: Trainee, batch: Batch) -> bool:
-    obstacles: list[str] = []
-
-    def watched(take_step: Step, lr: Tensor, hr: Tensor, step: int) -> Terms:
-        with watching_for_obstacles(trainee.holders) as found:
-            terms = take_step(lr, hr, step)
-        obstacles.extend(found)
-        return terms
-
-    trainee.fit([batch], 1, speed_up=lambda take_step: partial(watched, take_step))
-    return not (obstacles or trainee.follows_progress)

@@ -13,7 +13,7 @@ from torch import nn
 from torch.nn.utils import get_total_norm
 
 from srcaps_lib.errors import TrainingError
-from srcaps_lib.fit import Step, Terms
+from srcaps_lib.fit import Terms
 from srcaps_lib.metrics.scoring import score
 from srcaps_lib.seeding import seed_for
 from srcaps_lib.upscale.scoring import network_method
@@ -31,7 +31,6 @@ from srcaps_lib.workbook.networks.starting_weights import seeded
 from srcaps_lib.workbook.own_code.fingerprints import fresh_copy
 from srcaps_lib.workbook.runs.run import output_sample
 from srcaps_lib.workbook.speed.compiling import compile_failure, compile_parts, compiler_settings, parts_to_compile
-from srcaps_lib.workbook.speed.cuda_graph import GraphedStep, own_stream
 from srcaps_lib.workbook.storage import digest
 from srcaps_lib.workbook.training import replicas
 from srcaps_lib.workbook.training.job import Job
@@ -54,7 +53,6 @@ def train(job: Job, observe: Observer | None = None) -> None:
     with (
         fresh_copy(code_of(job.recipe)),
         working_on(device),
-        own_stream(device),
         seeded(),
         reusing_memory(),
         using_threads(torch.get_num_threads()),
@@ -103,7 +101,7 @@ class _Training:
             self._begin()
         self.log = self.exits.enter_context(open_loggers(self.job, enabled=self.writes))
         self.saved_at = self.stepped_at = time.monotonic()
-        self._fit(steps, first_step=self.step, after_step=self._after_step, speed_up=self._as_graph)
+        self._fit(steps, first_step=self.step, after_step=self._after_step)
         if self.writes:
             self.validated.load_state_dict(trainee.result)
             own = dict(trainee.loss.named_parameters())
@@ -122,11 +120,6 @@ class _Training:
         share_gradients = partial(replicas.average_gradients, self.trainee.optimizer)
         seed = seed_for(self.job.seed, replicas.rank()) if replicas.rank() else self.job.seed
         self.trainee.fit(batches, steps, first_step=first_step, seed=seed, after_backward=share_gradients, **keywords)
-
-    def _as_graph(self, take_step: Step) -> Step:
-        if self.device.type != "cuda" or replicas.count() > 1 or self.trainee.follows_progress:
-            return take_step
-        return GraphedStep(take_step, self.trainee.optimizer, self.trainee.holders, self.job.seed, self.run.log)
 
     def _compile(self, by_default: bool) -> dict[str, Any]:
         """Returns what the provenance says of it."""

@@ -114,14 +114,5 @@ class Trainee:
             for name, value in self.average.weights.items():
                 value.copy_(state["average"][name])
 
-    @property
-    def holders(self) -> list[Any]:
-        """All that a step may change."""
-        return [self.network, self.loss, self.optimizer, self.scaler]
-
-    @property
-    def follows_progress(self) -> bool:
-        return any("progress" in part.asked for part in self.loss.parts.values())
-
     def unsaved_state(self) -> UnsavedState:
         return UnsavedState([self.network, self.loss], self.optimizer, self.augmentation, self.schedule)

@@ -27,7 +27,6 @@ class Capacity:
     workers: int
     threads: int
     devices: tuple[str, ...]  # Workers take them in turn.
-    may_use_streams: bool = False  # In this process, in place of workers.
 
     @classmethod
     def for_study(cls, settings: Settings, runs: int, run_memory: float, step_size: float = math.inf) -> "Capacity":
@@ -55,8 +54,7 @@ class Capacity:
         else:
             workers = 1
         workers = max(min(workers, runs), 1)
-        may_use_streams = device.type == "cuda" and not (settings.workers or settings.gpus_per_run or settings.loggers)
-        return cls(workers, max(cores // workers, 1), devices[:workers], may_use_streams)
+        return cls(workers, max(cores // workers, 1), devices[:workers])
 
     @property
     def workers_per_device(self) -> int:

@@ -2,25 +2,21 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 
 from srcaps_lib.errors import Interrupted, StorageError
-from srcaps_lib.workbook.hardware import gpu_convolutions, has_lost_its_gpu, reusing_memory, using_threads
-from srcaps_lib.workbook.networks.starting_weights import seeded
-from srcaps_lib.workbook.own_code.fingerprints import fresh_copy
+from srcaps_lib.workbook.hardware import has_lost_its_gpu, using_threads
 from srcaps_lib.workbook.progress import Progress
 from srcaps_lib.workbook.settings import Settings
 from srcaps_lib.workbook.storage import BusyError
 from srcaps_lib.workbook.training.job import Job
-from srcaps_lib.workbook.training.trainee import code_of
 from srcaps_lib.workbook.workers import cluster
 from srcaps_lib.workbook.workers.capacity import Capacity
 from srcaps_lib.workbook.workers.completion import Outcome, complete
 from srcaps_lib.workbook.workers.pickling import NotPortable, pack
 from srcaps_lib.workbook.workers.processes import POLL_SECONDS, Process, receive, step_reached
-from srcaps_lib.workbook.workers.side_by_side import in_turns
 
 _STEPS_WORTH_A_PROCESS = 100  # For fewer, starting it would take longer than the run.
 
@@ -108,13 +104,7 @@ class _Batch:
         is_worth_it = settings.workers or sum(map(self._steps, lacking)) >= _STEPS_WORTH_A_PROCESS * len(lacking)
         spreads = workers.capacity.workers > 1 and len(lacking) > 1 and is_worth_it
         queue = list(self.jobs)
-        if (
-            spreads
-            and workers.capacity.may_use_streams
-            and all(self.jobs[label].rehearsal.can_be_a_graph for label in lacking)
-        ):
-            queue = [label for label in queue if label not in lacking] + self._side_by_side(lacking)
-        elif settings.ray_address or spreads:
+        if settings.ray_address or spreads:
             # The longest go first, so that no worker is left with one at the end.
             queue = self._spread(sorted(queue, key=self._steps, reverse=True))
         while queue:
@@ -125,28 +115,6 @@ class _Batch:
                 work = partial(_without_the_gpu, self.jobs[label])
             with using_threads(workers.capacity.threads):
                 self._take(label, work, queue)
-
-    def _side_by_side(self, labels: list[str]) -> list[str]:
-        """Returns the runs that another process holds."""
-
-        def work(label: str, hand_over: Callable[[], None]) -> Outcome:
-            def observe(step: int, history: object) -> None:
-                self._observe(label, step)
-                hand_over()
-
-            return complete(self.jobs[label], observe, wait=False)
-
-        left: list[str] = []
-        code = {
-            f"{part} {label}": start for label in labels for part, start in code_of(self.jobs[label].recipe).items()
-        }
-        tasks = {label: partial(work, label) for label in labels}
-        # Each run changes these and puts them back, but not in the order in which they began.
-        ending = in_turns(tasks, self.workers.capacity.workers)
-        with fresh_copy(code), seeded(), reusing_memory(), gpu_convolutions(tuned=True), closing(ending):
-            for label, future in ending:
-                self._take(label, future.result, left)
-        return left
 
     def _spread(self, queue: list[str]) -> list[str]:
         """Returns the runs that only this process can do."""
