@@ -61,7 +61,7 @@ def test_a_tuned_study_of_two_budgets_is_repeated_in_verdicts_and_words(study, c
     said = ablate(**study, tune="learning_rate", across="steps=1,2", margin=5, look=2)
     report = analysed()
     assert verdicts(report) == verdicts(said) and [words[0] for words in verdicts(said).values()] == ["", "equivalent"]
-    assert {group.margin for group in report.groups if group.effects.verdict.any()} == {5}
+    assert [group.has_verdicts for group in report.groups] == [True, False] and report.groups[0].margin == 5
     assert "No verdict on test at steps=1 for srcaps l2" in str(report)
     assert repr(report.show("studies")) == str(said)
     page = report.show("inventory", "studies").body

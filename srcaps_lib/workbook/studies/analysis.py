@@ -84,7 +84,7 @@ def read_groups(request: Request) -> tuple[list[Results], list[str]]:
                 notes.append(
                     f"{run.name}/scores.csv lacks current {'/'.join(settings.primary)} scores. Its command adds them."
                 )
-    groups.sort(key=lambda group: sum(map(len, group.runs.values())), reverse=True)
+    groups.sort(key=lambda group: (sum(map(len, group.runs.values())), group.has_verdicts), reverse=True)
     notes += [note for group in groups for note in group.notes]
     if groups:
         check_labels(settings, groups[0].arms)
@@ -242,4 +242,6 @@ def _with_studies_verdicts(results: Results, pairing: Pairing, settings: Setting
             f"No verdict on {results.primary[0]} at steps={steps} for {some(list(map(results.name, unjudged)))}. "
             "A study judges only its last condition and its first test set, by its own seeds, metric and margin."
         )
-    return replace(results, margin=margin, recorded_verdicts=left_open | by_margin[margin], notes=notes)
+    has_verdicts = not unjudged or len(unjudged) < len(results.controls)
+    verdicts = left_open | by_margin[margin]
+    return replace(results, margin=margin, has_verdicts=has_verdicts, recorded_verdicts=verdicts, notes=notes)
