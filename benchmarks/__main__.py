@@ -12,8 +12,7 @@ import torch
 from benchmarks.features import FEATURES, measure_feature
 from srcaps_lib.cli import lay_out
 from srcaps_lib.workbook import paths
-from srcaps_lib.workbook.hardware import best_precision, find_device
-from srcaps_lib.workbook.networks.description import describe
+from srcaps_lib.workbook.hardware import best_precision, device_name, find_device
 
 # Each is imported only when it is chosen, so that a machine needs only its packages.
 BENCHMARKS = {
@@ -50,7 +49,7 @@ if __name__ == "__main__":
     processor = next(
         (line.split(":")[1].strip() for line in lines if line.startswith("model name")), platform.machine()
     )
-    print(f"{processor}; {describe(find_device())}; best precision {best_precision(find_device())}; ", end="")
+    print(f"{processor}; {device_name(find_device())}; best precision {best_precision(find_device())}; ", end="")
     print(f"bf16 matrix units (AMX): {torch.cpu._is_amx_tile_supported()}; torch {torch.__version__}")
     for name in names:
         with tempfile.TemporaryDirectory() as folder:
