@@ -204,7 +204,7 @@ def test_the_methods_paragraph_says_whose_each_value_is(brief):
         "halved after 1 and 2 steps (steps)",
         "over the first 2 steps and then falling to 1e-06 along a cosine (Warm)",
         "for all parameters (Warm)",
-        f"{inner / sum(each.numel() for each in weights):.1%} of the parameters",
+        f"share of the parameters is {inner / sum(each.numel() for each in weights):.0%}.",
         "It was set beforehand.",
         "The loss fft_unnormalised is",
     ):

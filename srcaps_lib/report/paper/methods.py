@@ -169,20 +169,19 @@ def _of_muon(arms: list[_Arm]) -> Iterator[str]:
     if not arms:
         return
     layers = _said(arms, lambda arm: "convolutions" + " and linear layers" * (arm.runs[0].config.format >= 4))
-    shares = sorted(share for arm in arms if (share := _share_of_muon(arm)) is not None)
-    span = " to ".join(dict.fromkeys(f"{share:.1%}" for share in shares[:1] + shares[-1:]))
+    yield f"Muon trains the weights of the inner {layers}."
+    if all(arm.results.jobs and arm.runs[0].config.format >= 4 and arm.results.network_of(arm.key) for arm in arms):
+        yield f"Their share of the parameters is {_said(arms, _share_of_muon)}."
     yield (
-        f"Muon trains the weights of the inner {layers}{span and f', which are {span} of the parameters'}. Adam, with "
-        f"betas 0.9 and {_said(arms, lambda arm: f'{arm.budget.beta2:g}')} and at the same rate, trains the rest: "
-        "layers from or to RGB, depthwise kernels, biases, gains and tables."
+        f"Adam, with betas 0.9 and {_said(arms, lambda arm: f'{arm.budget.beta2:g}')} and at the same rate, trains the "
+        "rest: layers from or to RGB, depthwise kernels, biases, gains and tables."
     )
 
 
-def _share_of_muon(arm: _Arm) -> float | None:
-    if arm.runs[0].config.format < 4 or not arm.results.jobs or (network := arm.results.network_of(arm.key)) is None:
-        return None
+def _share_of_muon(arm: _Arm) -> str:
+    network: Any = arm.results.network_of(arm.key)
     counts = [sum(weights.numel() for weights in group["params"]) for group in Muon.groups_of(network)]
-    return counts[0] / sum(counts)
+    return f"{counts[0] / sum(counts):.0%}"
 
 
 def _choice_of_rate(arm: _Arm) -> str:

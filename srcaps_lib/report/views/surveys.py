@@ -99,7 +99,7 @@ def best_and_worst(results: Results) -> Section | None:
 
 
 def metric_agreement(results: Results) -> Section | None:
-    scores = results.scores[(results.scores.arm != BICUBIC) & ~results.scores.metric.isin(ORIENTATION_METRICS)]
+    scores = results.scores[results.scores.arm.isin(results.runs) & ~results.scores.metric.isin(ORIENTATION_METRICS)]
     table = scores.pivot(index=["image", "arm", "seed"], columns=["protocol", "metric"], values="value")
     if len(table) < 3 * scores.image.nunique():
         return section("Agreement between metrics", blocks.caption("This needs at least three runs."))
