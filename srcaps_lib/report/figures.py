@@ -114,10 +114,12 @@ def _logarithmic(axes: Axes, which: str) -> None:
 def _legend(axes: Axes) -> None:
     """Below the plot, where it hides nothing. Left alone, matplotlib drops a name that begins with an underscore."""
     parts: list[Any] = [*axes.containers, *axes.lines]
-    named = [part for part in parts if not re.match("_child|_nolegend", part.get_label())]
+    named = [part for part in parts if not re.match("_child|_container|_nolegend", part.get_label())]
+    if not named:
+        return
     figure = _figure(axes)
     names = [_wrapped(f" {part.get_label()}", round(11 * figure.get_figwidth())) for part in named]
-    longest = max(map(len, names), default=0)
+    longest = max(map(len, names))
     columns = max(int(figure.get_figwidth() / (0.55 + 0.07 * longest)), 1)
     figure.set_figheight(figure.get_figheight() + 0.2 * math.ceil(len("\n".join(names).splitlines()) / columns))
     figure.legend(named, names, loc="outside lower center", ncols=columns, frameon=False, fontsize=9)
@@ -287,8 +289,8 @@ def score_against_value(results: Results, sweep: Sweep) -> Figure:
     with _axes(f"Score against {name}") as axes:
         axes.plot(values, swept["mean"], color=_GREY, linewidth=1)
         for value, (arm, row) in zip(values, swept.iterrows(), strict=True):
-            radius = row.mean_high - row["mean"]
-            axes.errorbar(value, row["mean"], radius, capsize=3, label=results.name(arm), **_style(results, arm))
+            radius, label = row.mean_high - row["mean"], results.name(arm) if len(swept) <= MOST_ARMS else None
+            axes.errorbar(value, row["mean"], radius, capsize=3, label=label, **_style(results, arm))
         others = {results.controls.get(arm) for arm in sweep.values} - {None, *sweep.values}
         for arm in sorted(map(str, others)):
             axes.axhline(rows["mean"][arm], color=colour_of(results, arm), linestyle="--", label=results.name(arm))
