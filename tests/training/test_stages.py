@@ -46,7 +46,7 @@ def test_a_run_is_not_reused_once_its_seeds_start_is_another(tiny):
     assert "began from other weights" in failure.failure
 
 
-def test_arms_that_go_back_to_different_single_draws_get_no_verdict(brief, tiny):
+def test_arms_that_go_back_to_different_single_draws_get_no_verdict(brief, tiny, judged):
     folder = seeds_folder(tiny)
     arms = {"control": {"start": str(folder / "seed-0")}, "other": {"start": str(folder / "seed-1")}}
     arms["same"] = {"loss": "l2"}
@@ -61,7 +61,7 @@ def test_arms_that_go_back_to_different_single_draws_get_no_verdict(brief, tiny)
     assert list(results_of(tiny(arms=arms, steps=1)).effects.pairs) == [1, 2]
 
 
-def test_a_fine_tune_is_measured_against_its_start(brief):
+def test_a_fine_tune_is_measured_against_its_start(brief, judged):
     report = train(**brief | {"preset": "quick", "patch_size": 24, "batch_size": 2}, start="pretrained", steps=1)
     alone = evaluate(methods="pretrained", test_data="test", protocols="y").scores
     scores = report.scores
