@@ -137,4 +137,4 @@ def test_settings_show_what_the_arms_had(tiny):
     request = tiny(start="pretrained", across="steps=1,2", arms=arms)
     page = settings_section("ablation", request, [], []).body
     for name, value in {"size": "that of the start", "steps": "1, 2", "schedule": "cosine"}.items():
-        assert f'>{name}</th><td data-heading="Value">{value}<' in page
+        assert f'>{name}</div></th><td data-heading="Value">{value}<' in page
