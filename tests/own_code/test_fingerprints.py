@@ -237,10 +237,7 @@ def test_reuse_any_takes_and_resumes_what_other_code_made_and_says_so(tiny, monk
         results = results_of(tiny(loss="l2", seeds=3, reuse="any"))
         assert results.runs["control"][:2] == [finished, unfinished] and not results.failures
         assert "resumed at step 4" in (unfinished.folder / "train.log").read_text()
-        assert (
-            "2 of the 3 runs of control were made by other code" in only(results.notes)
-            and "_WARM_UP" in results.notes[0]
-        )
+        assert "2 of the 3 runs were made by other code" in only(results.notes) and "_WARM_UP" in results.notes[0]
         assert one_job(tiny(seed=1)).run != unfinished
     # Half of it is the work of each, so neither may take it for its own.
     assert one_job(tiny(seed=0)).run == finished and not one_job(tiny(seed=1)).run.is_started
@@ -257,3 +254,13 @@ def test_weights_whose_code_now_computes_something_else_are_not_scored(tiny, mon
         "no longer compute"
         in only(results_of(tiny(start="random", reuse="any", test_data="validation"), "train").failures).failure
     )
+
+
+def test_an_edit_is_not_blamed_on_the_names_that_it_uses():
+    def pieces(body):
+        code = {"torch": torch, "GAIN": 2, "__name__": "__main__"}
+        exec(f"def helper(x): return {body}\ndef mine(x): return torch.abs(GAIN * helper(x))", code)
+        return fingerprint({"loss": code["mine"]}).pieces
+
+    before, after = pieces("x"), pieces("torch.sqrt(GAIN * x)")
+    assert [name for name in after if after[name] != before[name]] == ["helper of the loss"]

@@ -132,7 +132,13 @@ def after_the_advice(mean, spread, studies=300):
 @pytest.mark.parametrize(("mean", "spread"), [(0, 0.1), (0.03, 0.04), (0.08, 0.1), (0.1, 0.05)])
 def test_the_advised_seeds_settle_four_studies_in_five(mean, spread):
     _, second = after_the_advice(mean, spread)
-    assert 0.8 <= np.mean([word != "inconclusive" for word in second]) < 0.99
+    assert np.mean([word != "inconclusive" for word in second]) >= 0.8
+
+
+def test_the_advice_asks_for_few_more_seeds_than_a_known_effect_needs():
+    """Half a deviation takes 57 seeds for an 80% chance at the second look's level, by the noncentral t."""
+    assert scipy.stats.nct.sf(scipy.stats.t.isf(0.0025, 56), 56, 0.5 * 57**0.5) == pytest.approx(0.8, abs=0.01)
+    assert 57 <= stats.Estimate(0.5, 1 / 15**0.5, 15).seeds_needed(None, stats.level_of(2)) < 4 * 57
 
 
 @pytest.mark.parametrize(("truth", "spread"), [(0, 0.03), (0, 0.1), (MARGIN, 0.03)])

@@ -82,6 +82,7 @@ class Reach:
         self.own_package = own_package
         self.pieces: dict[str, list[Any]] = defaultdict(list)
         self.variables: list[Variable] = []  # Those that outlive a run: globals, closures, defaults, class attributes.
+        self.places: set[tuple[int, str]] = set()
         self.texts: set[str] = set()  # Any of them may name a file or an environment variable.
         self.modules: dict[str, Any] = {}  # The file of each that it has followed.
         self.foreign_depth = 0
@@ -155,13 +156,16 @@ class Reach:
 
     def _variable(self, name: str, value: Any, place: Variable, words: Collection[str] = ()) -> None:
         """`words` are those of the code that uses it. Of a module or a registry, only what it mentions counts."""
+        is_new = (id(place[0]), place[1]) not in self.places  # One more use of it is no change to it.
+        self.places.add((id(place[0]), place[1]))
         if isinstance(value, ModuleType):
             self._module(value, words)
-            self.pieces[name].append(value.__name__ if not self._follows(value.__name__) else "")
+            if is_new:
+                self.pieces[name].append(value.__name__ if not self._follows(value.__name__) else "")
         elif any(value is registry for registry in REGISTRIES.values()):
             for word in sorted(value.keys() & set(words)):
                 self._variable(f"{name}[{word!r}]", value[word], (value, word))
-        else:
+        elif is_new:
             self.variables.append(place)
             self.pieces[name].append(self.read(value))
 

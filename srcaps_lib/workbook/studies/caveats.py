@@ -19,6 +19,7 @@ def caveats(results: Results) -> list[str]:
             [
                 *_of_jobs(results),
                 *_of_code(results),
+                *_of_other_code(results),
                 *_of_runs(results),
                 *_of_starts(results),
                 *_of_tunings(results),
@@ -92,11 +93,6 @@ def _of_code(results: Results) -> Iterator[str]:
                         f"{name} is a setting of its own, so the {kind} {entry} did not get it. "
                         f"For that, set {kind}_{name}."
                     )
-        if others := [run for run in results.runs[arm] if run.config.recipe.code != job.recipe.code]:
-            yield (
-                f"Under reuse any, {len(others)} of the {len(results.runs[arm])} runs of {results.name(arm)} were "
-                f"made by other code than today's. This has changed: {changes_since(others[0], job.rehearsal.pieces)}."
-            )
         finished = [run for run in results.runs[arm] if run.is_done]
         if finished and "adaptive" not in job.recipe.terms:  # That one is meant to learn.
             trained, total = finished[0].loss_parameters
@@ -134,3 +130,14 @@ def _of_tunings(results: Results) -> Iterator[str]:
             yield f"{results.name(arm)}'s best {tuning.name}, {best:g}, is still at the edge of its grid."
         if others := [results.name(other) for other in results.jobs if other not in results.tunings]:
             yield f"Not tuned, since they have no {tuning.name}: {', '.join(others)}."
+
+
+def _of_other_code(results: Results) -> Iterator[str]:
+    runs = [(arm, run, job) for arm, job in results.jobs.items() for run in results.runs[arm]]
+    if others := [(arm, run, job) for arm, run, job in runs if run.config.recipe.code != job.recipe.code]:
+        arms = list(dict.fromkeys(results.name(arm) for arm, _, _ in others))
+        _, run, job = others[0]
+        yield (
+            f"Under reuse any, {len(others)} of the {len(runs)} runs were made by other code than today's, in "
+            f"{some(arms)}. For the first, this has changed: {changes_since(run, job.rehearsal.pieces)}."
+        )

@@ -11,7 +11,7 @@ from scipy import special
 
 LEVEL = 0.05
 MOST_SEEDS = 1000
-_POWER = 0.8
+_POWER = 0.86  # Over all the effects that the seeds leave possible. An idea without any then has 80%.
 _QUANTILES = (np.arange(15) + 0.5) / 15
 
 
