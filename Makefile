@@ -5,6 +5,10 @@ unexport PYTHONDONTWRITEBYTECODE
 # The versions that CI tests. `pip install .` by itself takes the newest that pyproject.toml allows.
 LOCK = requirements-lock.txt
 INSTALL = PIP_CONSTRAINT=$(LOCK) .venv/bin/python -m pip install
+# What a student reads in an afternoon.
+SMALL_LIBRARY = $(addprefix srcaps_lib/,models/*.py losses/*.py metrics/*.py images/*.py fit.py optimizers.py patches.py \
+	augmentations.py entries.py seeding.py files.py errors.py)
+MOST_LINES = 3000
 
 .PHONY: demo test lint docs bench lab lock
 
@@ -19,6 +23,8 @@ lint: .venv/.installed-dev
 	ruff format --check .
 	mypy
 	lint-imports --no-cache
+	@lines=$$(cat $(SMALL_LIBRARY) | wc -l); echo "The small library has $$lines lines, and must have under $(MOST_LINES)."; \
+		test $$lines -lt $(MOST_LINES)
 
 docs: .venv/.installed
 	python -m srcaps_lib.workbook.settings.reference > docs/settings.md

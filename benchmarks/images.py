@@ -9,7 +9,8 @@ import onnxruntime
 import torch
 
 from benchmarks.measure import gigabytes, isolated, seconds, show
-from srcaps_lib.images import read_image, resize, write_image
+from srcaps_lib.images import read_image, write_image
+from srcaps_lib.images.resizing import resize
 from srcaps_lib.report import widgets
 from srcaps_lib.upscale import load_model, photos, upscale
 from srcaps_lib.upscale.to_onnx import to_onnx

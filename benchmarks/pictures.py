@@ -9,7 +9,9 @@ from matplotlib import font_manager
 from PIL import Image, ImageDraw, ImageFont
 
 from srcaps_lib import files
-from srcaps_lib.images import resize, to_tensor, write_image
+from srcaps_lib.images import write_image
+from srcaps_lib.images.resizing import resize
+from srcaps_lib.images.tensors import to_tensor
 from srcaps_lib.workbook.data.splits import load_splits
 
 ZOOMS, MORE_ZOOMS = (1, 0.85, 0.7, 0.55), (0.93, 0.78, 0.63, 0.48)

@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from benchmarks.measure import gigabytes, isolated, seconds, show
 from benchmarks.plain import plain_srcaps
 from srcaps_lib.losses import build_loss
-from srcaps_lib.models import build_model, model_options
+from srcaps_lib.models import build_model
+from srcaps_lib.models.building import model_options
 from srcaps_lib.patches import Patches
 from srcaps_lib.upscale import upscale
 from srcaps_lib.workbook.hardware import best_precision, find_device, reusing_memory, using_threads

@@ -7,7 +7,6 @@ import pandas as pd
 from torch import nn
 
 from srcaps_lib import files
-from srcaps_lib.errors import Interrupted
 from srcaps_lib.report import Report, contents
 from srcaps_lib.report.repeat import module_stand_in
 from srcaps_lib.upscale.loading import load_as_set
@@ -15,6 +14,7 @@ from srcaps_lib.upscale.photos import enlarge_files
 from srcaps_lib.upscale.to_onnx import to_onnx
 from srcaps_lib.workbook.hardware import find_device
 from srcaps_lib.workbook.networks.description import describe
+from srcaps_lib.workbook.progress import Interrupted
 from srcaps_lib.workbook.settings import read_request
 from srcaps_lib.workbook.studies.analysis import read_groups
 from srcaps_lib.workbook.studies.designs import conditions_of, studies_of

@@ -38,13 +38,6 @@ class TrainingError(WorkbookError):
     """A run did not reach its last step."""
 
 
-class Interrupted(KeyboardInterrupt):
-    """The user stopped a study. The message says where it stands."""
-
-    def _render_traceback_(self) -> list[str]:
-        return [str(self)]
-
-
 def unknown(kind: str, name: str, choices: Iterable[str]) -> SettingsError:
     """The error for a name that is not among `choices`, with the closest one that is."""
     names = list(choices)

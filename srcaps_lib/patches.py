@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from srcaps_lib.errors import DataError
-from srcaps_lib.images import crop_to_multiple, downscale, to_pixels
+from srcaps_lib.images import downscale
+from srcaps_lib.images.resizing import crop_to_multiple
+from srcaps_lib.images.tensors import to_pixels
 
 Pixels = NDArray[np.uint8]  # (H, W, 3)
 Pair = tuple[Pixels, Pixels]  # One picture at low and at high resolution.

@@ -12,7 +12,8 @@ import pytest
 import torch
 from PIL import Image
 
-from srcaps_lib.models import build_model, model_options
+from srcaps_lib.models import build_model
+from srcaps_lib.models.building import model_options
 from srcaps_lib.report import contents
 from srcaps_lib.workbook.settings import read_request
 from srcaps_lib.workbook.studies.designs import studies_of

@@ -1,5 +1,5 @@
 """The losses, and weighted sums of them."""
 
-from srcaps_lib.losses.building import LOSSES, WeightedSum, build_loss, canonical_loss, loss_terms
+from srcaps_lib.losses.building import LOSSES, build_loss
 
-__all__ = ["LOSSES", "WeightedSum", "build_loss", "canonical_loss", "loss_terms"]
+__all__ = ["LOSSES", "build_loss"]

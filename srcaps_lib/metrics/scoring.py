@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from srcaps_lib.errors import DataError, SettingsError, choose
-from srcaps_lib.images import crop_to_multiple, perceptual
+from srcaps_lib.images import perceptual
 from srcaps_lib.images.filters import luminance
+from srcaps_lib.images.resizing import crop_to_multiple
 from srcaps_lib.images.ssim import WINDOW
 from srcaps_lib.images.strips import by_strips
 from srcaps_lib.metrics import classic
@@ -98,20 +99,6 @@ def metrics_of(protocols: tuple[str, ...], names: Iterable[str] = (), *also: Met
     """The metrics `names`, or the default ones, under each of `protocols` that has them."""
     chosen = {find_metric(name, protocols)[1] for name in names} or {n for n, m in METRICS.items() if m.by_default}
     return tuple(key for key in _offered(protocols) if key[1] in chosen or key in also)
-
-
-def fits(side: int, scale: int, protocol: str, metric: str) -> bool:
-    """Whether an image with this shorter side is large enough for the metric, once the protocol has cut its border."""
-    border = scale if protocol == "y" else 0
-    return side - 2 * border >= METRICS[metric].least_side
-
-
-def missing_reason(metric: str) -> str:
-    """Why `score` gives NaN for this metric."""
-    if metric in ORIENTATION_METRICS:
-        return "it needs edges of that orientation"
-    side = METRICS[metric].least_side
-    return f"it needs {side} px on each side" if side > 1 else "its function gave NaN"
 
 
 @torch.no_grad()

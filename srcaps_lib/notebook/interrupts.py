@@ -7,7 +7,7 @@ import time
 import traceback
 from types import FrameType
 
-from srcaps_lib.errors import Interrupted
+from srcaps_lib.workbook.progress import Interrupted
 
 _MESSAGE = "Interrupted. Run the cells again to go on. Finished work is kept."
 _PATIENCE = 60  # Seconds, after which another Stop ends even an import.

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from srcaps_lib.errors import DataError, TrainingError
-from srcaps_lib.images import encode
+from srcaps_lib.images.tensors import encode
 from srcaps_lib.report import verdict_text, wording
 from srcaps_lib.report.paper.publication import Publication
 from srcaps_lib.report.report import Attachments, Report, View

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from srcaps_lib.errors import SettingsError
-from srcaps_lib.images import encode
+from srcaps_lib.images.tensors import encode
 from srcaps_lib.report.rendering import as_png
 from srcaps_lib.workbook.crops import coloured
 

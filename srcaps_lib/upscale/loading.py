@@ -8,7 +8,7 @@ from typing import Any
 from torch import nn
 
 from srcaps_lib.errors import SettingsError, StorageError
-from srcaps_lib.models import SCALES
+from srcaps_lib.models.building import SCALES
 from srcaps_lib.upscale.weights_files import load_weights_file
 from srcaps_lib.workbook import paths
 from srcaps_lib.workbook.data.cache import ImageSet, refuse

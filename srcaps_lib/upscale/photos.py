@@ -15,8 +15,9 @@ from torch import Tensor, nn
 from srcaps_lib import files
 from srcaps_lib.errors import DataError, SettingsError, StorageError
 from srcaps_lib.files import storage_errors, write_file
-from srcaps_lib.images import IMAGE_SUFFIXES, Photo, bicubic
-from srcaps_lib.images.decoding import NotAPictureError
+from srcaps_lib.images import bicubic
+from srcaps_lib.images.decoding import NotAPictureError, Photo
+from srcaps_lib.images.tensors import IMAGE_SUFFIXES
 from srcaps_lib.upscale.colour_tags import encode_png, leading_chunks, read_tagged_photo
 from srcaps_lib.upscale.enlarging import ApproximateTilingWarning, checked_factor
 from srcaps_lib.upscale.pixels import enlarge_photo

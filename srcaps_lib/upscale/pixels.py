@@ -6,7 +6,9 @@ from dataclasses import replace
 import numpy as np
 from torch import Tensor, nn
 
-from srcaps_lib.images import Photo, bicubic, to_pixels, to_tensor
+from srcaps_lib.images import bicubic
+from srcaps_lib.images.decoding import Photo
+from srcaps_lib.images.tensors import to_pixels, to_tensor
 from srcaps_lib.models.layers import COLOURS, Bicubic
 from srcaps_lib.upscale.enlarging import check_output_size, for_each_tile, upscale
 from srcaps_lib.workbook.crops import widened

@@ -7,7 +7,8 @@ from itertools import product
 import torch
 from torch import Tensor, nn
 
-from srcaps_lib.images import crop_to_multiple, downscale, read_image
+from srcaps_lib.images import downscale, read_image
+from srcaps_lib.images.resizing import crop_to_multiple
 from srcaps_lib.models.layers import Bicubic
 from srcaps_lib.models.variants import pixel_range
 from srcaps_lib.workbook.data.sources import built_in_photo

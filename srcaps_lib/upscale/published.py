@@ -1,4 +1,4 @@
-"""Published weights. What a file does not record is found by a trial on a built-in picture."""
+"""Published weights. What a file does not record is found by a probe with a built-in picture."""
 
 import math
 import re

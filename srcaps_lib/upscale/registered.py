@@ -11,7 +11,8 @@ from torch import nn
 
 from srcaps_lib.entries import REQUIRED
 from srcaps_lib.errors import StorageError, choose
-from srcaps_lib.models import MODELS, SCALES, SIZES, build_model, model_options
+from srcaps_lib.models import MODELS, build_model
+from srcaps_lib.models.building import SCALES, SIZES, model_options
 from srcaps_lib.upscale.probe_picture import try_pixel_ranges
 from srcaps_lib.workbook.data.names import some
 from srcaps_lib.workbook.networks.building import Weights, load_what_fits

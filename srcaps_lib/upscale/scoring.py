@@ -10,7 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from srcaps_lib.errors import StorageError
-from srcaps_lib.metrics import MetricKey, score
+from srcaps_lib.metrics import score
+from srcaps_lib.metrics.scoring import METRICS, ORIENTATION_METRICS, MetricKey
 from srcaps_lib.upscale.enlarging import faster_once, upscale
 from srcaps_lib.workbook.data.cache import Entry, ImageSet
 from srcaps_lib.workbook.hardware import reusing_memory
@@ -96,3 +97,17 @@ def stored_scores(
 
 def mean_psnr(network: nn.Module, images: ImageSet) -> float:
     return float(score_set(network_method(network), images, [("y", "psnr")]).value.mean())
+
+
+def fits(side: int, scale: int, protocol: str, metric: str) -> bool:
+    """Whether an image with this shorter side is large enough for the metric, once the protocol has cut its border."""
+    border = scale if protocol == "y" else 0
+    return side - 2 * border >= METRICS[metric].least_side
+
+
+def missing_reason(metric: str) -> str:
+    """Why `score` gives NaN for this metric."""
+    if metric in ORIENTATION_METRICS:
+        return "it needs edges of that orientation"
+    side = METRICS[metric].least_side
+    return f"it needs {side} px on each side" if side > 1 else "its function gave NaN"

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from srcaps_lib.images import resize
+from srcaps_lib.images.resizing import resize
 from srcaps_lib.models.layers import Bicubic
 from srcaps_lib.models.network import Network
 from srcaps_lib.workbook.crops import Window, widened
@@ -19,7 +19,7 @@ from srcaps_lib.workbook.networks.starting_weights import seeded
 APPROXIMATE_MARGIN = 32  # For networks that see the whole image.
 _USUAL_MARGINS = (8, 16, 32, 48)
 _LIVE_ACTIVATIONS = 6  # Copies of the widest activation that exist at once, with the allocator's slack.
-# A trial's strip is this thick, and goes on this far beyond its tile's margins. No window's side divides a prime.
+# A probe's strip is this thick, and goes on this far beyond its tile's margins. No window's side divides a prime.
 _STRIP, _BEYOND = 12, 67
 
 

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from srcaps_lib.images import resize
+from srcaps_lib.images.resizing import resize
 
 Window = tuple[slice, slice, slice]
 

@@ -37,7 +37,7 @@ def find_device(name: str = "auto") -> torch.device:
 
 def _usable_gpu(name: str) -> torch.device:
     """The driver also lists GPUs that this build of torch cannot use."""
-    os.environ.setdefault("CUDNN_CONV_WSCAP_DBG", "4096")  # MiB. Or cuDNN's trials may take all free memory.
+    os.environ.setdefault("CUDNN_CONV_WSCAP_DBG", "4096")  # MiB. Or cuDNN's benchmarks may take all free memory.
     try:
         torch.ones(1, device=name).add(1).item()
     except (RuntimeError, AssertionError) as error:

@@ -59,3 +59,10 @@ class Progress:
             print(text, flush=True)
         else:
             self.bar.value, self.caption.value = done, text
+
+
+class Interrupted(KeyboardInterrupt):
+    """The user stopped a study. The message says where it stands."""
+
+    def _render_traceback_(self) -> list[str]:
+        return [str(self)]

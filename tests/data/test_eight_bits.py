@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 from srcaps_lib.errors import DataError
-from srcaps_lib.images import to_pixels
+from srcaps_lib.images.tensors import to_pixels
 from srcaps_lib.report.widgets.own_pictures import OwnPictures
 from srcaps_lib.workbook.data.outputs import output_reader
 from tests.data.sets import load, scene, scored, shrink

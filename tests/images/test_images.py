@@ -11,7 +11,8 @@ import torch
 from PIL import Image, ImageOps
 
 from srcaps_lib.errors import DataError
-from srcaps_lib.images import decoding, downscale, read_image, read_photo, write_image
+from srcaps_lib.images import decoding, downscale, read_image, write_image
+from srcaps_lib.images.decoding import read_photo
 from srcaps_lib.upscale.colour_tags import read_tagged_photo
 from srcaps_lib.workbook.data.transparency import on_background
 from tests.helpers import picture, save, tensor

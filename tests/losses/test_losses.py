@@ -10,8 +10,9 @@ from skimage.metrics import structural_similarity
 
 from srcaps_lib.errors import SettingsError
 from srcaps_lib.images import filters
-from srcaps_lib.losses import LOSSES, build_loss, canonical_loss
+from srcaps_lib.losses import LOSSES, build_loss
 from srcaps_lib.losses.adaptive import AdaptiveLoss, log_partition, rho
+from srcaps_lib.losses.building import canonical_loss
 from tests.helpers import FIXTURES, picture, tensor
 
 OFFICIAL = json.loads((FIXTURES / "adaptive_loss.json").read_text())

@@ -8,9 +8,11 @@ from skimage.metrics import structural_similarity
 from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from srcaps_lib.images import quantize, read_image, resize, strips
+from srcaps_lib.images import read_image, strips
+from srcaps_lib.images.resizing import quantize, resize
 from srcaps_lib.images.ssim import ssim_maps
-from srcaps_lib.metrics import flip_map, score
+from srcaps_lib.metrics import score
+from srcaps_lib.metrics.scoring import flip_map
 from srcaps_lib.workbook.data.sources import built_in_photo
 
 

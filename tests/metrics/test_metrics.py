@@ -12,9 +12,11 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from srcaps_lib import ablate, analyse, train
 from srcaps_lib.errors import DataError, SettingsError, StorageError
-from srcaps_lib.images import bicubic, downscale, quantize, read_image
+from srcaps_lib.images import bicubic, downscale, read_image
 from srcaps_lib.images.filters import region_masks
-from srcaps_lib.metrics import METRICS, ORIENTATION_METRICS, Metric, flip_map, score
+from srcaps_lib.images.resizing import quantize
+from srcaps_lib.metrics import METRICS, Metric, score
+from srcaps_lib.metrics.scoring import ORIENTATION_METRICS, flip_map
 from srcaps_lib.workbook.data.sources import built_in_photo
 from srcaps_lib.workbook.settings import Settings
 from srcaps_lib.workbook.studies.evaluation import compare_methods

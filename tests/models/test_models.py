@@ -9,7 +9,8 @@ from torchsr.models.rdn import RDN
 
 from benchmarks.plain import plain_srcaps
 from srcaps_lib.errors import SettingsError
-from srcaps_lib.models import MODELS, VARIANTS, build_model, model_options
+from srcaps_lib.models import MODELS, VARIANTS, build_model
+from srcaps_lib.models.building import model_options
 from srcaps_lib.models.capsules import CapsuleConv, route, squash
 from srcaps_lib.models.layers import Conv
 from srcaps_lib.workbook.networks.capsule_activations import capsule_activations

@@ -237,7 +237,7 @@ def test_reuse_any_takes_and_resumes_what_other_code_made_and_says_so(tiny, monk
         results = results_of(tiny(loss="l2", seeds=3, reuse="any"))
         assert results.runs["control"][:2] == [finished, unfinished] and not results.failures
         assert "resumed at step 4" in (unfinished.folder / "train.log").read_text()
-        assert "2 of the 3 runs were made by other code" in only(results.notes) and "_WARM_UP" in results.notes[0]
+        assert "2 of the 6 runs were made by other code" in only(results.notes) and "_WARM_UP" in results.notes[0]
         assert one_job(tiny(seed=1)).run != unfinished
     # Half of it is the work of each, so neither may take it for its own.
     assert one_job(tiny(seed=0)).run == finished and not one_job(tiny(seed=1)).run.is_started

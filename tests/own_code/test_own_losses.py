@@ -9,7 +9,7 @@ from torch import nn
 
 from srcaps_lib import ablate, train
 from srcaps_lib.augmentations import AUGMENTATIONS
-from srcaps_lib.images import resize
+from srcaps_lib.images.resizing import resize
 from srcaps_lib.losses import LOSSES, build_loss
 from srcaps_lib.workbook.training.trainee import build_recipes_loss
 from tests.helpers import first_jobs, interrupt, one_job, outcome, results_of, train_one

@@ -17,7 +17,7 @@ from matplotlib.text import Text
 from papermill.cli import _resolve_type
 
 from srcaps_lib import ablate, analyse, enlarge, evaluate
-from srcaps_lib.errors import DataError, Interrupted, SettingsError, StorageError
+from srcaps_lib.errors import DataError, SettingsError, StorageError
 from srcaps_lib.losses import LOSSES
 from srcaps_lib.report import Report, figures, saving, wording
 from srcaps_lib.report.privacy import public_path, public_text
@@ -27,6 +27,7 @@ from srcaps_lib.report.table_formats import Table, as_latex, as_markdown
 from srcaps_lib.report.views import answers, learning
 from srcaps_lib.workbook import storage
 from srcaps_lib.workbook.paths import distinct_names
+from srcaps_lib.workbook.progress import Interrupted
 from srcaps_lib.workbook.runs.finding import all_runs
 from srcaps_lib.workbook.studies.analysis import read_groups
 from srcaps_lib.workbook.studies.evaluation import compare_methods

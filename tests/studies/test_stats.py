@@ -173,7 +173,7 @@ def test_the_interval_and_the_p_value_say_what_the_verdict_says(seed):
             assert (row.verdict_low > 0) == (row.verdict == "better")
 
 
-def test_the_card_of_an_equivalence_shows_its_own_interval_and_the_pictures():
+def test_the_answer_of_an_equivalence_shows_its_own_interval_and_the_pictures():
     arm = np.array([[-0.035], [-0.01], [0.005]]) + np.array([-0.02, 0, 0.02])
     results = results_of({"control": np.zeros((3, 3)), "a": arm})
     low, high = scipy.stats.ttest_1samp(arm.mean(1), 0).confidence_interval(0.9)

@@ -58,7 +58,7 @@ def test_a_network_is_traced_without_a_break(case):
     torch._dynamo.reset()
     compiled = torch.compile(network, backend=lambda graph, inputs: graphs.append(graph) or graph, fullgraph=True)
     torch.testing.assert_close(compiled(lr), network(lr), atol=1e-4, rtol=1e-4)
-    assert "conv_transpose" not in only(graphs).code  # Some releases of torch compile it wrongly.
+    assert graphs and not any("conv_transpose" in graph.code for graph in graphs)  # Some releases compile it wrongly.
 
 
 def compile_as(monkeypatch, wrap):

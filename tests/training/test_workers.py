@@ -8,9 +8,9 @@ import psutil
 import pytest
 import torch
 
-from srcaps_lib.errors import Interrupted
 from srcaps_lib.losses import LOSSES
 from srcaps_lib.workbook.hardware import using_threads
+from srcaps_lib.workbook.progress import Interrupted
 from srcaps_lib.workbook.settings import read_request
 from srcaps_lib.workbook.studies.designs import studies_of
 from srcaps_lib.workbook.studies.planning import plan_for

@@ -10,7 +10,9 @@ import torch
 from PIL import Image, ImageCms, PngImagePlugin
 
 from srcaps_lib.errors import DataError
-from srcaps_lib.images import Photo, bicubic, downscale, read_image, read_photo, to_pixels, to_tensor
+from srcaps_lib.images import bicubic, downscale, read_image
+from srcaps_lib.images.decoding import Photo, read_photo
+from srcaps_lib.images.tensors import to_pixels, to_tensor
 from srcaps_lib.models.layers import Bicubic
 from srcaps_lib.upscale import load_model
 from srcaps_lib.upscale.colour_tags import leading_chunks

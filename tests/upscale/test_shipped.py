@@ -7,7 +7,8 @@ import torch
 from PIL import Image
 
 from srcaps_lib import enlarge, evaluate
-from srcaps_lib.images import bicubic, downscale, read_image, to_pixels, write_image
+from srcaps_lib.images import bicubic, downscale, read_image, write_image
+from srcaps_lib.images.tensors import to_pixels
 from srcaps_lib.upscale import load_model, upscale
 from srcaps_lib.workbook.data.sources import built_in_photo
 from srcaps_lib.workbook.paths import SHIPPED_MODELS

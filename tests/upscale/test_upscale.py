@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from srcaps_lib.errors import DataError, SettingsError
-from srcaps_lib.images import resize
+from srcaps_lib.images.resizing import resize
 from srcaps_lib.models import MODELS, VARIANTS, build_model
 from srcaps_lib.models.layers import Bicubic
 from srcaps_lib.upscale import ApproximateTilingWarning, enlarging, load_model, photos, upscale

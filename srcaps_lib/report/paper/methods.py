@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from srcaps_lib.augmentations import NO_AUGMENTATION
-from srcaps_lib.models import NO_VARIANT
+from srcaps_lib.models.building import NO_VARIANT
 from srcaps_lib.optimizers import Muon
 from srcaps_lib.report import wording
 from srcaps_lib.workbook.data.cache import ImageSet

@@ -6,7 +6,8 @@ from typing import Any
 import pandas as pd
 from markupsafe import Markup
 
-from srcaps_lib.metrics import ORIENTATION_METRICS, Metric
+from srcaps_lib.metrics import Metric
+from srcaps_lib.metrics.scoring import ORIENTATION_METRICS
 from srcaps_lib.report import figures, published, verdict_text, wording
 from srcaps_lib.report.html import Section, blocks, join, plots, section
 from srcaps_lib.report.privacy import public_text
@@ -26,24 +27,24 @@ def verdict(conditions: list[Results]) -> Section:
         evidence = [*evidence[:2], *news, *evidence[2:]]
     notes = list(dict.fromkeys(map(public_text, _notes(conditions))))
     text = "\n".join([headline, *evidence, *notes])
-    return section("Verdict", blocks.card(kind, headline, evidence), blocks.notes(notes), text=text)
+    return section("Verdict", blocks.answer(kind, headline, evidence), blocks.notes(notes), text=text)
 
 
 def rankings(conditions: list[Results]) -> Section:
     """For methods that were only scored. Each condition has its own, since they may have other methods."""
-    cards = [blocks.card(*verdict_text.headline(results), verdict_text.evidence(results)) for results in conditions]
+    answers = [blocks.answer(*verdict_text.headline(results), verdict_text.evidence(results)) for results in conditions]
     notes = list(dict.fromkeys(map(public_text, _notes(conditions))))
     lines = [
         line for results in conditions for line in (verdict_text.headline(results)[1], *verdict_text.evidence(results))
     ]
-    return section("Verdict", *cards, blocks.notes(notes), text="\n".join([*lines, *notes]))
+    return section("Verdict", *answers, blocks.notes(notes), text="\n".join([*lines, *notes]))
 
 
 def _notes(conditions: list[Results]) -> Iterator[str]:
     """Each names its condition, unless it holds under all."""
     for results in conditions:
         yield from verdict_text.failures(results)
-        causes = [] if results is conditions[-1] else verdict_text.causes(results)  # The last one's are on the card.
+        causes = [] if results is conditions[-1] else verdict_text.causes(results)  # The last one's are in its answer.
         for note in (*causes, *results.notes):
             holds_under_all = all(note in each.notes for each in conditions)
             yield note if holds_under_all else f"Under {results.condition}: {note}"

@@ -67,7 +67,7 @@ def plan(forecast: Forecast) -> Section:
     headline = forecast_in_words(forecast)
     return section(
         "Plan",
-        blocks.card("", headline, lines),
+        blocks.answer("", headline, lines),
         blocks.table(("Run", "State", "Time", "Memory (GB)", "Folder"), rows),
         text="\n".join([*(f"{run}: {state} {time}".rstrip() for run, state, time, *_ in rows), headline, *lines]),
     )

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from srcaps_lib.images import bicubic, downscale, filters
-from srcaps_lib.models import variant_names
+from srcaps_lib.models.building import variant_names
 from srcaps_lib.report.html import Section, blocks, colour_key, image_source, section
 from srcaps_lib.workbook.crops import busiest_window, coloured, heat
 from srcaps_lib.workbook.networks.starting_weights import seeded

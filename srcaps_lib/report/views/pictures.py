@@ -6,7 +6,8 @@ from weakref import WeakKeyDictionary
 from torch import Tensor
 
 from srcaps_lib.images import bicubic
-from srcaps_lib.metrics import flip_map, score
+from srcaps_lib.metrics import score
+from srcaps_lib.metrics.scoring import flip_map
 from srcaps_lib.report.html import Section, blocks, colour_key, image_source, section
 from srcaps_lib.report.wording import has_intervals
 from srcaps_lib.workbook.crops import Window, busiest_window, coloured, overview, widened

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from srcaps_lib.metrics import ORIENTATION_METRICS
+from srcaps_lib.metrics.scoring import ORIENTATION_METRICS
 from srcaps_lib.report import figures, wording
 from srcaps_lib.report.html import Section, blocks, image_source, join, plots, section
 from srcaps_lib.report.privacy import public_text
@@ -57,8 +57,8 @@ def studies(records: list[StudyRecord]) -> Section | None:
     parts: list[str] = []
     for study in records:
         headline, *evidence = study.answer.splitlines()
-        card = blocks.card("", headline, evidence)
-        parts.append(blocks.folded(headline, card) if parts else join(blocks.caption(study.title), card))
+        answer = blocks.answer("", headline, evidence)
+        parts.append(blocks.folded(headline, answer) if parts else join(blocks.caption(study.title), answer))
     text = "\n\n".join(study.answer for study in records)
     return section("What each study said", *parts, text=text) if parts else None
 

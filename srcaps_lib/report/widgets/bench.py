@@ -10,7 +10,8 @@ import ipywidgets
 from torch import Tensor, nn
 
 from srcaps_lib.errors import StorageError
-from srcaps_lib.images import bicubic, crop_to_multiple, downscale
+from srcaps_lib.images import bicubic, downscale
+from srcaps_lib.images.resizing import crop_to_multiple
 from srcaps_lib.report.widgets.controls import WHOLE_NAMES, row, slider
 from srcaps_lib.report.widgets.own_pictures import OwnPictures
 from srcaps_lib.upscale import upscale

@@ -5,7 +5,8 @@ import math
 import ipywidgets
 from markupsafe import Markup
 
-from srcaps_lib.metrics import flip, flip_map, score
+from srcaps_lib.metrics import flip, score
+from srcaps_lib.metrics.scoring import flip_map
 from srcaps_lib.report.html import blocks, colour_key, image_source, join
 from srcaps_lib.report.views.pictures import REFERENCE
 from srcaps_lib.report.widgets.bench import Bench

@@ -34,7 +34,7 @@ def capsule_panel(bench: Bench) -> Panel:
     network = ipywidgets.Dropdown(options=names, value=first, description="Network", **WHOLE_NAMES)
 
     @lru_cache(16)
-    def insides(method: str, image: str, top: int, left: int) -> list[CapsuleActivations]:
+    def activations_at(method: str, image: str, top: int, left: int) -> list[CapsuleActivations]:
         side = _CELL + bench.side.max // bench.scale
         return capsule_activations(
             bench.model(method), bench.pairs[image]()[0], (slice(top, top + side), slice(left, left + side))
@@ -46,7 +46,7 @@ def capsule_panel(bench: Bench) -> Panel:
         rows, columns = (
             slice(axis.start - first, axis.stop - first) for axis, first in zip(window, corner, strict=True)
         )
-        found = insides(network.value, bench.image.value, *corner)
+        found = activations_at(network.value, bench.image.value, *corner)
         if not found:
             return blocks.paragraph(f"{network.value} has no capsules. Choose another network.")
         block.max, capsule.max = len(found), len(found[0].lengths)

@@ -12,7 +12,8 @@ from torch import Tensor
 
 from srcaps_lib import files
 from srcaps_lib.errors import DataError
-from srcaps_lib.images import read_photo, to_tensor
+from srcaps_lib.images.decoding import read_photo
+from srcaps_lib.images.tensors import to_tensor
 from srcaps_lib.report.html import blocks, styled
 from srcaps_lib.report.widgets.controls import WIDE_LABEL, row
 from srcaps_lib.workbook.data.eight_bits import to_eight_bits

@@ -15,8 +15,8 @@ from torch import Tensor
 
 from srcaps_lib import files
 from srcaps_lib.errors import DataError, StorageError
-from srcaps_lib.images import to_tensor
 from srcaps_lib.images.resizing import downscale
+from srcaps_lib.images.tensors import to_tensor
 from srcaps_lib.patches import Patches, Pixels
 from srcaps_lib.workbook import storage
 from srcaps_lib.workbook.data.degradation import NONE, canonical_degradation, degrade, parse_degradation

@@ -4,7 +4,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from srcaps_lib.images import Photo, to_pixels
+from srcaps_lib.images.decoding import Photo
+from srcaps_lib.images.tensors import to_pixels
 from srcaps_lib.patches import Pixels
 from srcaps_lib.workbook.data.levels import FULL_RANGE, Levels, used_levels, usual_extremes
 from srcaps_lib.workbook.data.transparency import on_page, with_visible_colours

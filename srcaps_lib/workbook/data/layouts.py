@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from srcaps_lib.images import IMAGE_SUFFIXES
+from srcaps_lib.images.tensors import IMAGE_SUFFIXES
 from srcaps_lib.workbook.data.names import files_by_key, is_for_another_scale, name_key, picture_key, some
 
 PAIR_SIGN, BICUBIC = "::", "bicubic"

@@ -6,7 +6,9 @@ from pathlib import Path
 
 from torch import Tensor
 
-from srcaps_lib.images import Photo, crop_to_multiple, to_pixels, to_tensor
+from srcaps_lib.images.decoding import Photo
+from srcaps_lib.images.resizing import crop_to_multiple
+from srcaps_lib.images.tensors import to_pixels, to_tensor
 from srcaps_lib.patches import Pixels
 from srcaps_lib.workbook.data.cache import Entry, ImageSet, refuse
 from srcaps_lib.workbook.data.eight_bits import to_eight_bits

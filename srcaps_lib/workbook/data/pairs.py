@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from srcaps_lib.errors import DataError
-from srcaps_lib.images import bicubic, downscale, read_photo, to_pixels, to_tensor
-from srcaps_lib.images.decoding import MORE_PAGES, Photo
+from srcaps_lib.images import bicubic, downscale
+from srcaps_lib.images.decoding import MORE_PAGES, Photo, read_photo
+from srcaps_lib.images.tensors import to_pixels, to_tensor
 from srcaps_lib.patches import Pixels
 from srcaps_lib.workbook.data import pair_alignment
 from srcaps_lib.workbook.data.duplicate_images import Signature, signature
@@ -60,8 +61,8 @@ def decode(pair: Pair, scale: int, white_level: int | None) -> Decoded:
     whole = to_eight_bits(photo, white_level, levels if photo.is_deep else None)
 
     height, width = whole.shape[0] // scale, whole.shape[1] // scale
-    hr, likeness = whole[: height * scale, : width * scale], signature(whole)
-    content = likeness["pixels"]
+    hr, whole_signature = whole[: height * scale, : width * scale], signature(whole)
+    content = whole_signature["pixels"]
     if pair.lr is None:
         lr = to_pixels(downscale(to_tensor(hr), scale)) if hr.size else np.empty((height, width, 3), np.uint8)
     else:
@@ -75,7 +76,7 @@ def decode(pair: Pair, scale: int, white_level: int | None) -> Decoded:
             _object_to_partner(found, instead)
         content, found.shift = content + signature(lr)["pixels"], pair_alignment.shift(hr, lr)
     size = whole.shape[0], whole.shape[1]
-    return Decoded(hr, lr, size, content, likeness, _is_flat(hr, scale), found)
+    return Decoded(hr, lr, size, content, whole_signature, _is_flat(hr, scale), found)
 
 
 def _read_partner(path: Path, levels: Levels, white_level: int | None, found: Findings) -> Pixels:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from srcaps_lib.images import IMAGE_SUFFIXES
+from srcaps_lib.images.tensors import IMAGE_SUFFIXES
 from srcaps_lib.workbook.data.layouts import BICUBIC, HOW_TO_NAME, PAIR_SIGN, Listing, image_files, places_beside
 from srcaps_lib.workbook.data.names import is_for_another_scale, some
 

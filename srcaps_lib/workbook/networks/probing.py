@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from srcaps_lib.errors import CodeError
-from srcaps_lib.images import resize
+from srcaps_lib.images.resizing import resize
 
 PROBE_SIDE = 32  # Networks that work in windows, or at several scales, refuse much less.
 _ROUNDING = 1e-4  # Of the output's contrast, which for a picture is a fortieth of a grey level.

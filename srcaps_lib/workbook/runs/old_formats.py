@@ -7,7 +7,7 @@ from typing import Any
 from torch import nn, optim
 
 from srcaps_lib.errors import SettingsError
-from srcaps_lib.losses import loss_terms
+from srcaps_lib.losses.building import loss_terms
 from srcaps_lib.models.building import MODELS, SIZES, model_options
 from srcaps_lib.optimizers import Muon
 from srcaps_lib.workbook.networks.building import build_network

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, model_validator
 
 from srcaps_lib.augmentations import NO_AUGMENTATION
 from srcaps_lib.entries import keywords_of
-from srcaps_lib.models import NO_VARIANT
+from srcaps_lib.models.building import NO_VARIANT
 from srcaps_lib.optimizers import SCHEDULES
 from srcaps_lib.workbook.networks.building import restored
 from srcaps_lib.workbook.networks.community import COMMUNITY

@@ -9,8 +9,10 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
-from srcaps_lib.metrics import METRICS, PROTOCOLS
-from srcaps_lib.models import MODELS, SIZES
+from srcaps_lib.metrics import METRICS
+from srcaps_lib.metrics.scoring import PROTOCOLS
+from srcaps_lib.models import MODELS
+from srcaps_lib.models.building import SIZES
 from srcaps_lib.optimizers import SCHEDULES
 from srcaps_lib.workbook.hardware import DTYPES
 from srcaps_lib.workbook.settings import kinds

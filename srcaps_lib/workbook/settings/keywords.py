@@ -6,8 +6,9 @@ from typing import Any
 from srcaps_lib.augmentations import NO_AUGMENTATION
 from srcaps_lib.entries import OFFERED, REQUIRED, batch_keywords, keywords_of
 from srcaps_lib.errors import CodeError, SettingsError
-from srcaps_lib.losses import loss_terms
-from srcaps_lib.models import MODELS, model_options, variant_names
+from srcaps_lib.losses.building import loss_terms
+from srcaps_lib.models import MODELS
+from srcaps_lib.models.building import model_options, variant_names
 from srcaps_lib.workbook.data.names import some
 from srcaps_lib.workbook.own_code.registries import REGISTRIES, Entry
 from srcaps_lib.workbook.settings.roles import PAPER_MODELS, Role

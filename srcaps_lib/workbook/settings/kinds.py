@@ -10,8 +10,8 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from srcaps_lib import files
 from srcaps_lib.augmentations import AUGMENTATIONS, NO_AUGMENTATION
 from srcaps_lib.errors import SettingsError, choose
-from srcaps_lib.losses import canonical_loss
-from srcaps_lib.models import NO_VARIANT, SCALES, STARTS, variant_names
+from srcaps_lib.losses.building import canonical_loss
+from srcaps_lib.models.building import NO_VARIANT, SCALES, STARTS, variant_names
 from srcaps_lib.optimizers import canonical_optimizer
 from srcaps_lib.workbook import paths
 from srcaps_lib.workbook.data.degradation import canonical_degradation

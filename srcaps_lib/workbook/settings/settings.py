@@ -7,9 +7,8 @@ from pydantic import ConfigDict, ValidationError, model_validator
 
 from srcaps_lib import files
 from srcaps_lib.errors import SettingsError
-from srcaps_lib.metrics import PROTOCOLS, MetricKey, find_metric, metrics_of
-from srcaps_lib.metrics.scoring import METRICS
-from srcaps_lib.models import STARTS
+from srcaps_lib.metrics.scoring import METRICS, PROTOCOLS, MetricKey, find_metric, metrics_of
+from srcaps_lib.models.building import STARTS
 from srcaps_lib.optimizers import MUON_MOMENTUM
 from srcaps_lib.workbook.settings import groups
 from srcaps_lib.workbook.settings.roles import Declaration, Role

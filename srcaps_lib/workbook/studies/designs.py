@@ -9,7 +9,7 @@ from pathlib import PurePath
 from typing import Any
 
 from srcaps_lib.errors import SettingsError, choose, unknown
-from srcaps_lib.models import NO_VARIANT, SIZES
+from srcaps_lib.models.building import NO_VARIANT, SIZES
 from srcaps_lib.workbook import paths
 from srcaps_lib.workbook.settings import Request, Role, Settings, has_role, names_with
 from srcaps_lib.workbook.settings.keywords import all_keywords, keywords_taken

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from srcaps_lib.models import NO_VARIANT
+from srcaps_lib.models.building import NO_VARIANT
 from srcaps_lib.workbook.runs.run import RunConfig
 from srcaps_lib.workbook.settings import Role, has_role
 from srcaps_lib.workbook.studies import stats

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from srcaps_lib.errors import SettingsError
-from srcaps_lib.metrics.scoring import fits, missing_reason
 from srcaps_lib.upscale.loading import check_is_testable
+from srcaps_lib.upscale.scoring import fits, missing_reason
 from srcaps_lib.workbook.data.splits import Splits, load_splits
 from srcaps_lib.workbook.paths import short_name
 from srcaps_lib.workbook.runs import Run

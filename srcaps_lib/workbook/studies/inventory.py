@@ -10,8 +10,9 @@ from typing import Any
 import pandas as pd
 
 from srcaps_lib.errors import SettingsError, StorageError, choose
-from srcaps_lib.losses import canonical_loss
-from srcaps_lib.models import MODELS, model_options
+from srcaps_lib.losses.building import canonical_loss
+from srcaps_lib.models import MODELS
+from srcaps_lib.models.building import model_options
 from srcaps_lib.optimizers import SCHEDULES
 from srcaps_lib.workbook.runs import TUNING_SEED, Run, RunConfig
 from srcaps_lib.workbook.runs.finding import all_runs

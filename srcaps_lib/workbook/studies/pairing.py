@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from srcaps_lib.models import NO_VARIANT
+from srcaps_lib.models.building import NO_VARIANT
 from srcaps_lib.workbook.runs import TUNING_SEED, Run, RunConfig
 from srcaps_lib.workbook.runs.recipe import Recipe
 from srcaps_lib.workbook.settings.groups import Design

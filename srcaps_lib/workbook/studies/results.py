@@ -12,9 +12,9 @@ import pandas as pd
 from torch import nn
 
 from srcaps_lib.errors import WorkbookError
-from srcaps_lib.metrics import METRICS, Metric, missing_reason
+from srcaps_lib.metrics import METRICS, Metric
 from srcaps_lib.models.layers import Bicubic
-from srcaps_lib.upscale.scoring import Method, network_method
+from srcaps_lib.upscale.scoring import Method, missing_reason, network_method
 from srcaps_lib.workbook.data.cache import ImageSet
 from srcaps_lib.workbook.data.names import some
 from srcaps_lib.workbook.runs import Run

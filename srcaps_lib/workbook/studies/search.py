@@ -17,7 +17,8 @@ import yaml
 
 from srcaps_lib import files
 from srcaps_lib.errors import SettingsError, TrainingError
-from srcaps_lib.metrics import METRICS, PROTOCOLS, MetricKey, find_metric
+from srcaps_lib.metrics import METRICS
+from srcaps_lib.metrics.scoring import PROTOCOLS, MetricKey, find_metric
 from srcaps_lib.workbook import paths, runs, storage
 from srcaps_lib.workbook.progress import Progress
 from srcaps_lib.workbook.runs import TUNING_SEED

@@ -5,7 +5,7 @@ from typing import Any
 
 from srcaps_lib import files
 from srcaps_lib.errors import SettingsError, choose
-from srcaps_lib.models import model_options
+from srcaps_lib.models.building import model_options
 from srcaps_lib.workbook import paths
 from srcaps_lib.workbook.settings import Role, Settings, has_role, names_with
 from srcaps_lib.workbook.settings.keywords import all_keywords

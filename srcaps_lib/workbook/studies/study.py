@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from srcaps_lib.errors import WorkbookError
-from srcaps_lib.models import model_options
+from srcaps_lib.models.building import model_options
 from srcaps_lib.models.layers import Bicubic
 from srcaps_lib.upscale.scoring import stored_scores
 from srcaps_lib.workbook import runs

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from srcaps_lib.errors import SettingsError
-from srcaps_lib.metrics import METRICS, MetricKey, fits, missing_reason
-from srcaps_lib.upscale.scoring import metric_versions
+from srcaps_lib.metrics import METRICS
+from srcaps_lib.metrics.scoring import MetricKey
+from srcaps_lib.upscale.scoring import fits, metric_versions, missing_reason
 from srcaps_lib.workbook.data.cache import refuse
 from srcaps_lib.workbook.data.duplicate_images import shared_pictures
 from srcaps_lib.workbook.runs import TUNING_SEED

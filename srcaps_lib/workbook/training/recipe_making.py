@@ -9,9 +9,8 @@ import torch
 
 from srcaps_lib.entries import REQUIRED
 from srcaps_lib.errors import SettingsError
-from srcaps_lib.losses import loss_terms
-from srcaps_lib.models import NO_VARIANT, variant_names
-from srcaps_lib.models.building import MODELS
+from srcaps_lib.losses.building import loss_terms
+from srcaps_lib.models.building import MODELS, NO_VARIANT, variant_names
 from srcaps_lib.workbook.data.cache import ImageSet
 from srcaps_lib.workbook.networks.building import build_network
 from srcaps_lib.workbook.networks.community import COMMUNITY

@@ -6,9 +6,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 
-from srcaps_lib.errors import Interrupted, StorageError
+from srcaps_lib.errors import StorageError
 from srcaps_lib.workbook.hardware import has_lost_its_gpu, using_threads
-from srcaps_lib.workbook.progress import Progress
+from srcaps_lib.workbook.progress import Interrupted, Progress
 from srcaps_lib.workbook.settings import Settings
 from srcaps_lib.workbook.storage import BusyError
 from srcaps_lib.workbook.training.job import Job
