@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from srcaps_lib.errors import StorageError
+from srcaps_lib.models.layers import COLOURS
 from srcaps_lib.upscale.published import as_community_network, as_edsr_or_rcan
 from srcaps_lib.upscale.registered import OwnClasses
 from srcaps_lib.upscale.torch_files import read_tensors
@@ -80,9 +81,22 @@ def _network_among(tensors: Weights, model: str | None, options: dict[str, Any])
             names = " and ".join(start.rstrip(".") for start in found)
             raise StorageError(f"It holds several networks: {names}. Save the state_dict() of the one that you mean.")
         for start, network in found.items():
+            _check_is_no_backbone(start, tensors)
             _note_what_is_left(network, start, tensors)
             return network
     return None
+
+
+def _check_is_no_backbone(start: str, tensors: Weights) -> None:
+    """A layer beside it that gives a picture may be the end of a larger network, unless it is a copy of its own."""
+    own = tuple(name.removeprefix(start).replace(".", "") for name in tensors if name.startswith(start))
+    for name, value in tensors.items():
+        gives_a_picture = name.endswith("weight") and value.ndim == 4 and len(value) == COLOURS < value[0].numel()
+        if gives_a_picture and not name.replace(".", "").endswith(own):
+            raise StorageError(
+                f"Its part {start.rstrip('.')} is a network, but {name} gives a picture too, so that may be only a "
+                "part of yours. Register your class, or save the state_dict() of that part alone."
+            )
 
 
 def _note_what_is_left(network: nn.Module, start: str, tensors: Weights) -> None:

@@ -60,6 +60,12 @@ def test_the_note_says_which_part_was_used_and_which_were_not():
     assert note.endswith("its part state_dict.net_g. These are not used: state_dict.net_d, rng.")
 
 
+def test_a_known_network_inside_an_unknown_one_is_not_taken_for_it():
+    refiner = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Conv2d(8, 3, 3))
+    with pytest.raises(StorageError, match=r"backbone is a network, but refine\.2\.weight"):
+        opened(compact().state_dict(prefix="backbone.") | refiner.state_dict(prefix="refine."))
+
+
 def test_two_networks_are_refused_also_when_their_kinds_differ():
     with pytest.raises(StorageError, match="several networks: teacher and student"):
         opened({"teacher": trained("edsr")[0], "student": compact().state_dict()})
