@@ -1,6 +1,7 @@
 """The training loop. Every study runs this one, and it needs only a network, a loss, an optimiser and batches."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch import Tensor, nn
 from srcaps_lib.entries import REQUIRED, call_with_named, keywords_of
 from srcaps_lib.errors import DataError
 from srcaps_lib.models.network import supervised_outputs
-from srcaps_lib.optimizers import Average, constant
+from srcaps_lib.optimizers import Average
 from srcaps_lib.seeding import seed_for_step
 
 Batch = tuple[Tensor, Tensor]  # The low-resolution inputs and their high-resolution targets, in [0, 1].
@@ -24,7 +25,7 @@ def fit(
     batches: Iterable[Batch],
     steps: int,
     *,
-    schedule: Callable[[int, int], float] = constant,
+    schedule: Callable[[int, int], float] | None = None,
     augmentation: Callable[..., Batch] | None = None,
     precision: torch.dtype = torch.float32,
     scaler: torch.amp.GradScaler | None = None,
@@ -38,7 +39,6 @@ def fit(
     """Trains `network` in place, on its own device, and returns the loss at each step. docs/api.md has the keywords."""
     device = next(network.parameters()).device
     parameters = [weights for group in optimizer.param_groups for weights in group["params"]]
-    full_rates = [group.setdefault("initial_lr", group["lr"]) for group in optimizer.param_groups]
     # float16 rounds small gradients to zero, so its loss is scaled up. For the other types the scaler does nothing.
     scaler = scaler or torch.amp.GradScaler(device.type, enabled=precision == torch.float16)
     needs_closure = keywords_of(optimizer.step).get("closure") is REQUIRED  # LBFGS computes the loss several times.
@@ -62,22 +62,21 @@ def fit(
     def compute_again(lr: Tensor, hr: Tensor, step: int) -> Any:
         return sum(compute_gradients(lr, hr, step).values())
 
-    if not network.training:  # Otherwise the parts that were put in eval mode on purpose stay so.
-        network.train()
     losses = torch.full((steps,), torch.nan, device=device)  # Reading each at once would make a GPU wait.
     for step, (lr, hr) in zip(range(first_step, steps), _endless(batches), strict=False):
+        if not network.training:  # Otherwise the parts that were put in eval mode on purpose stay so.
+            network.train()
         lr, hr = lr.to(device), hr.to(device)
         if augmentation:
             seed_for_step(seed, step, "augmentation")
             lr, hr = call_with_named(augmentation, lr, hr, progress=step / steps)
-        for group, rate in zip(optimizer.param_groups, full_rates, strict=True):
-            group["lr"] = rate * schedule(step, steps)
         terms = compute_gradients(lr, hr, step)
-        if needs_closure:
-            optimizer.step(partial(compute_again, lr, hr, step))
-        else:
-            scaler.step(optimizer)
-            scaler.update()
+        with _rates_times(optimizer, schedule(step, steps) if schedule else 1):
+            if needs_closure:
+                optimizer.step(partial(compute_again, lr, hr, step))
+            else:
+                scaler.step(optimizer)
+                scaler.update()
         if average:
             average.update(network, is_first=step == 0)
         losses[step] = sum(terms.values())
@@ -85,12 +84,25 @@ def fit(
     return losses[first_step:].cpu()
 
 
+@contextmanager
+def _rates_times(optimizer: torch.optim.Optimizer, share: float) -> Iterator[None]:
+    full_rates = [group["lr"] for group in optimizer.param_groups]
+    for group in optimizer.param_groups:
+        group["lr"] = share * group["lr"]
+    try:
+        yield
+    finally:
+        for group, rate in zip(optimizer.param_groups, full_rates, strict=True):
+            group["lr"] = rate
+
+
 def _terms_of(loss: Any, outputs: list[tuple[float, Tensor]], hr: Tensor, lr: Tensor, progress: float) -> Terms:
     """The loss of the network's output, and under `multi_scale` the weighted losses of its earlier images."""
 
     def terms_for(sr: Tensor) -> Terms:
         value = call_with_named(loss, sr.to(hr.dtype), hr, lr=lr, progress=progress)
-        return dict(value) if isinstance(value, dict) else {"loss": value}
+        named = value if isinstance(value, dict) else {"loss": value}
+        return {name: torch.as_tensor(term, device=sr.device).squeeze() for name, term in named.items()}
 
     *earlier, (_, output) = outputs
     terms = terms_for(output)

@@ -114,3 +114,16 @@ def test_complex_weights_and_a_losss_own_move_as_under_torchs_adamw(name):
         for optimizer in optimizers:
             optimizer.step()
     torch.testing.assert_close([*network, *loss], theirs)
+
+
+def test_the_optimizers_own_rate_counts_also_when_it_is_changed():
+    network = nn.Linear(1, 1, bias=False)
+    optimizer, batch = torch.optim.SGD(network.parameters(), 1.0), (torch.ones(1, 1), torch.ones(1, 1))
+    scheduler, start = torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.1), network.weight.item()
+
+    def slope(sr, hr):
+        return {"slope": sr, "later": 0.0}
+
+    fit(network, slope, optimizer, [batch], 2, after_step=lambda *_: scheduler.step())
+    fit(network, slope, optimizer, [batch], 1, schedule=lambda step, steps: 0.5)
+    assert start - network.weight.item() == pytest.approx(1 + 0.1 + 0.01 * 0.5)

@@ -5,12 +5,15 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import torch
 
 from srcaps_lib import train
 from srcaps_lib.errors import SettingsError
 from srcaps_lib.losses import LOSSES
+from srcaps_lib.models import VARIANTS
 from srcaps_lib.models.building import MODELS
 from srcaps_lib.workbook.own_code.code_files import HAVE_RUN
+from srcaps_lib.workbook.speed.shortcuts import put_channels_last, route_on_products
 from srcaps_lib.workbook.workers.completion import complete
 from srcaps_lib.workbook.workers.pickling import check_arrived_whole, pack, unpack
 from tests.helpers import first_jobs, one_job, request_of
@@ -163,3 +166,70 @@ def test_two_jobs_that_differ_in_a_value_never_share_a_folder(tiny):
     first = one_job(tiny(**write_idea(EDITS["a global for large batches"], 0.8), seed=0))
     second = one_job(tiny(**write_idea(EDITS["a global for large batches"], 0.9), seed=1))
     assert first.run.folder.parent != second.run.folder.parent
+
+
+ADDING = """
+import sys
+from pathlib import Path
+from srcaps_lib.losses import LOSSES
+sys.path.append(str(Path(__file__).parent / "NAME/src"))
+from model.net import AT
+LOSSES["NAME"] = lambda sr, hr: AT
+"""
+
+
+def test_checkouts_that_their_files_add_to_the_path_keep_their_own_packages():
+    for name in "ab":
+        Path(name, "src/model").mkdir(parents=True)
+        Path(name, "src/model/net.py").write_text(f"AT = {name!r}")
+        Path(f"{name}_glue.py").write_text(ADDING.replace("NAME", name))
+    for names in ("ab", "a", "b", "ba"):
+        request_of(code=[f"{name}_glue.py" for name in names])
+        assert [LOSSES[name](None, None) for name in names] == list(names)
+
+
+BY_NAME = {
+    "an entry": ("def gain(): return build_loss('l1+inner')(torch.ones(1, 1), torch.ones(1, 1))", "helpers/a.py"),
+    "an attribute": ("def gain(kind='soft'): return getattr(a, kind)()", "helpers/a.py"),
+    "an import": ("def gain(): return importlib.import_module('helpers.' + 'A'.lower()).soft()", "helpers/a.py"),
+    "a path": (
+        "def gain(): return read(Path(__file__).parent / 'assets' / 'k' / 'p_x4.txt')",
+        "assets/k/p_x4.txt",
+    ),
+    "a variable's file": ("def gain(): return read(os.environ['GAIN_FILE'])", "assets/k/p_x4.txt"),
+    "a formatted name": ("def gain(scale=4): return read(f'assets/k/p_x{scale}.txt')", "assets/k/p_x4.txt"),
+    "a pattern": ("def gain(): return sum(map(read, Path('assets/k').glob('*.txt')))", "assets/k/p_x4.txt"),
+}
+NAMING = """
+import importlib, os
+from pathlib import Path
+from helpers import a
+from srcaps_lib.losses import build_loss
+def read(path): return float(Path(path).read_text())
+LOSSES["inner"] = lambda sr, hr: a.soft()
+LOSSES["mine"] = lambda sr, hr: gain() * (sr - hr).abs().mean()
+"""
+
+
+@pytest.mark.parametrize("kind", BY_NAME)
+def test_what_code_reaches_through_a_text_counts(tiny, monkeypatch, kind):
+    text, edited = BY_NAME[kind]
+    monkeypatch.setenv("GAIN_FILE", "assets/k/p_x4.txt")
+    for name, content in {"helpers/a.py": "def soft(): return 2", "assets/k/p_x4.txt": "2"}.items():
+        Path(name).parent.mkdir(parents=True)
+        Path(name).write_text(content)
+    parameters = write_idea(NAMING + text, None) | {"model": "srcnn"}
+    before = one_job(tiny(**parameters)).run
+    assert one_job(tiny(**parameters)).run == before
+    Path(edited).write_text(Path(edited).read_text().replace("2", "3.5"))
+    assert one_job(tiny(**parameters)).run != before
+
+
+def test_a_network_that_counts_its_steps_trains_without_shortcuts(tiny, monkeypatch):
+    def counting(network):
+        network.register_buffer("seen", torch.zeros(()))
+        network.head.register_forward_hook(lambda *_: network.seen.add_(1) * 0 + _[2])
+
+    monkeypatch.setitem(VARIANTS, "counting", counting)
+    plain, counted = (job.rehearsal.shortcuts for job in first_jobs(tiny(variant="counting")).values())
+    assert route_on_products in plain and counted == [put_channels_last]

@@ -6,15 +6,19 @@ import pytest
 
 from srcaps_lib.errors import SettingsError
 from srcaps_lib.losses import LOSSES
+from srcaps_lib.optimizers import SCHEDULES
 from tests.helpers import interrupt, one_job, outcome, results_of, train_one
 
 HEAD = """
-import itertools, random, numpy as np, torch
+import functools, itertools, random, numpy as np, torch
 from torch import nn
 from srcaps_lib.losses import LOSSES
 
 def blend(sr, hr, share):
     return (sr - hr).abs().mean() + share * (sr - hr).square().mean()
+
+@functools.cache
+def tally(): return []
 
 class Slots:
     __slots__ = ("calls",)
@@ -37,6 +41,11 @@ UNSAVED = {
     "slots": ("self.n = Slots()", "self.n.calls += 1; return blend(sr, hr, self.n.calls)"),
     "a plain tensor": ("self.n = torch.zeros(())", "self.n += 1; return blend(sr, hr, self.n.clone())"),
     "random numbers": ("self.n = np.random.default_rng(0)", "return blend(sr, hr, 9 * self.n.random())"),
+    "a cached result": ("pass", "tally().append(0); return blend(sr, hr, len(tally()))"),
+    "a buffer that grows": (
+        "self.register_buffer('n', torch.zeros(1))",
+        "self.n = torch.cat([self.n, self.n[:1]]); return blend(sr, hr, len(self.n))",
+    ),
     "an inner optimiser": (
         "self.w = nn.Parameter(torch.ones(()), False); self.n = torch.optim.SGD([self.w], 0.3, momentum=0.9)",
         "self.w.grad = hr.mean(); self.n.step(); return blend(sr, hr, self.w.abs())",
@@ -78,6 +87,7 @@ OUTLIVING = {
     "a default": "def mine(sr, hr, seen=[]):\n seen.append(0)\n return blend(sr, hr, len(seen))",
     "a class attribute": "def mine(sr, hr):\n Mine.n += 1\n return blend(sr, hr, Mine.n)\nMine.n = 0",
     "a generator": "draws = random.Random(1)\ndef mine(sr, hr): return blend(sr, hr, 9 * draws.random())",
+    "a cache": "def mine(sr, hr):\n tally().append(0)\n return blend(sr, hr, len(tally()))",
     "a bound method": "draw = np.random.default_rng(1).random\ndef mine(sr, hr): return blend(sr, hr, 9 * draw())",
 }
 
@@ -104,3 +114,20 @@ def test_what_changes_and_cannot_be_copied_is_refused(tiny):
     write_idea("shares = (n for n in range(999))\ndef mine(sr, hr): return blend(sr, hr, next(shares))")
     with pytest.raises(SettingsError, match="shares of the loss mine changes as it runs"):
         one_job(tiny(code="idea.py", loss="mine"))
+
+
+def test_a_weight_that_was_thawed_once_is_still_trained_after_an_interruption(tiny):
+    setup = "self.register_buffer('n', torch.zeros(())); self.v = nn.Parameter(torch.ones(())); "
+    setup += "self.w = nn.Parameter(torch.ones(()), False)"
+    step = "self.n += 1; self.n == 3 and self.w.requires_grad_(); return blend(sr, hr, 9 * self.v * self.w)"
+    Path("idea.py").write_text(HEAD.replace("SETUP", setup).replace("STEP", step))
+    request = tiny(code="idea.py", loss="mine", model="srcnn", metrics="psnr", learning_rate=3e-3)
+    interrupt(request, at_step=5)
+    assert outcome(train_one(request)) == outcome(train_one(request.changed(output_dir="whole")))
+
+
+def test_a_schedule_is_always_told_the_whole_runs_length(tiny):
+    SCHEDULES["mine"] = lambda step, steps: 0.5 ** (step // (steps // 4))
+    request = tiny(schedule="mine", model="srcnn", metrics="psnr", learning_rate=8e-3)
+    interrupt(request, at_step=5)
+    assert list(train_one(request).history.learning_rate[1::2]) == [8e-3, 4e-3, 2e-3, 1e-3]

@@ -1,11 +1,13 @@
 """The user's own Python files, which run only when the setting `code` names them."""
 
 import importlib.util
+import pkgutil
 import sys
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -23,11 +25,16 @@ class CodeFile:
     path: Path
     text: bytes  # As it was run, so that workers run the same although the file is edited meanwhile.
     modules: list[str] = field(default_factory=list)  # Its own, and those of the user's that it imported.
+    added_folders: list[Path] = field(default_factory=list)  # Those that it put on sys.path.
     entries: dict[Entry, Any] = field(default_factory=dict)  # What it registered.
+
+    def home_of(self, module_name: str) -> Path | None:
+        return next((each for each in (self.path.parent, *self.added_folders) if _has(each, module_name)), None)
 
 
 HAVE_RUN: dict[Path, CodeFile] = {}
 _ADDED_FOLDERS: set[Path] = set()  # To sys.path.
+_BARRED: set[str] = set()  # Names of modules that cannot be imported, since two folders have them.
 
 
 def run_code(names: Sequence[str]) -> None:
@@ -41,33 +48,57 @@ def run_code(names: Sequence[str]) -> None:
 
 def run_files(code_files: list[CodeFile]) -> None:
     """With the user's modules that they import, as those are now. Each folder gets its own module of each name."""
-    folders = {file.path.parent for file in code_files}
-    earlier = [name for file in HAVE_RUN.values() for name in file.modules]
-    earlier += [
-        name for name, module in sys.modules.items() if not module and any(_has(each, name) for each in folders)
-    ]
-    earlier += [name for name, place in _users_modules().items() if any(map(place.is_relative_to, folders))]
-    set_aside = {name: sys.modules.pop(name) for name in dict.fromkeys(earlier) if name in sys.modules}
-    sys.path[:] = [entry for entry in sys.path if Path(entry) not in _ADDED_FOLDERS]
-    _ADDED_FOLDERS.update(folder for folder in folders if str(folder) not in sys.path)
-    own: dict[Path, dict[str, ModuleType]] = defaultdict(dict)
+    set_aside = {name: sys.modules.pop(name) for name in _loaded_earlier(code_files)}
+    sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() not in _ADDED_FOLDERS]
+    beside: dict[Path, dict[str, ModuleType]] = defaultdict(dict)  # Files of one folder share these.
     try:
         for file in code_files:
             folder = file.path.parent
-            for name in _anothers_modules(folder):
+            for name in _anothers_modules(file):
                 set_aside.setdefault(name, sys.modules.pop(name))
-            sys.modules.update(own[folder])
+            sys.modules.update(beside[folder])
             _execute(file)
-            own[folder] |= {name: sys.modules[name] for name in file.modules if _has(folder, name)}
-            for name in _anothers_modules(folder):
+            for name in _anothers_modules(file):
                 raise SettingsError(f"{file.path} got {name} from {_users_modules()[name]}, not its own. Rename one.")
+            for name in file.modules:
+                if _has(folder, name):
+                    beside[folder][name] = sys.modules[name]
+                elif file.home_of(name):  # The next file may add another checkout.
+                    set_aside[name] = sys.modules.pop(name)
     finally:
         for name, module in set_aside.items():
             if module is not None:
                 sys.modules.setdefault(name, module)
-    for name in {name for modules in own.values() for name in modules}:
-        if sum(_has(folder, name) for folder in folders) > 1:
-            sys.modules[name] = None  # type: ignore[assignment]  # An import inside a function could mean either.
+    _prepare_later_imports(code_files)
+
+
+def _loaded_earlier(code_files: list[CodeFile]) -> set[str]:
+    """By an earlier call or from these files' folders, and the names that an earlier call has barred."""
+    folders = {file.path.parent for file in code_files} | _ADDED_FOLDERS
+    names = {name for file in HAVE_RUN.values() for name in file.modules}
+    names |= {name for name, place in _users_modules().items() if any(map(place.is_relative_to, folders))}
+    return (names | _BARRED) & sys.modules.keys()
+
+
+def _prepare_later_imports(code_files: list[CodeFile]) -> None:
+    """Those inside functions. They find these files' folders, and fail for a name that could mean two of them."""
+    folders = dict.fromkeys(each for file in code_files for each in (file.path.parent, *file.added_folders))
+    missing = [folder for folder in folders if str(folder) not in sys.path]
+    sys.path += map(str, missing)
+    _ADDED_FOLDERS.update(missing)
+    for name in {name for file in code_files for name in _anothers_modules(file)}:
+        del sys.modules[name]
+    names = {found.name for found in pkgutil.iter_modules(map(str, folders))}
+    names |= {name for file in code_files for name in file.modules}
+    ambiguous = [name for name in names if len({file.home_of(name) for file in code_files} - {None}) > 1]
+    _BARRED.clear()
+    _BARRED.update(name for name in ambiguous if not _is_installed(name.partition(".")[0]))
+    sys.modules.update(dict.fromkeys(_BARRED))  # type: ignore[arg-type]
+
+
+def _is_installed(name: str) -> bool:
+    installed = [entry for entry in sys.path if not is_users_file(entry)]
+    return name in (*sys.stdlib_module_names, "srcaps_lib") or PathFinder.find_spec(name, installed) is not None
 
 
 def _has(folder: Path, module_name: str) -> bool:
@@ -87,14 +118,15 @@ def _users_modules() -> dict[str, Path]:
     return found
 
 
-def _anothers_modules(folder: Path) -> list[str]:
-    """Those that are loaded under a name that `folder` has too."""
-    return [
-        name
-        for name, place in _users_modules().items()
-        if _has(folder, name) and not place.resolve().is_relative_to((folder / name.partition(".")[0]).resolve())
-        if place.resolve() != (folder / f"{name}.py").resolve()
-    ]
+def _anothers_modules(file: CodeFile) -> list[str]:
+    """Those that are loaded from elsewhere, under a name that the file's own folders have too."""
+
+    def is_its_own(name: str, place: Path) -> bool:
+        homes = (folder / name.partition(".")[0] for folder in (file.path.parent, *file.added_folders))
+        return any(place.is_relative_to(home.resolve()) or place == home.with_suffix(".py").resolve() for home in homes)
+
+    loaded = _users_modules().items()
+    return [name for name, place in loaded if file.home_of(name) and not is_its_own(name, place.resolve())]
 
 
 def _execute(file: CodeFile) -> None:
@@ -118,8 +150,8 @@ def _execute(file: CodeFile) -> None:
                 loaded.__path__ = list(loaded.__path__)
         HAVE_RUN.pop(file.path, None)
         HAVE_RUN[file.path] = file
-        added = [entry for entry in sys.path if entry not in search_path]  # They stay, for imports inside functions.
-        sys.path[:] = dict.fromkeys([*search_path, *added])
+        file.added_folders = [Path(entry).resolve() for entry in sys.path if entry not in (folder, *search_path)]
+        sys.path[:] = search_path
 
 
 def _entries() -> dict[Entry, Any]:

@@ -1,11 +1,14 @@
 """One fingerprint of all that a recipe's code reaches, and a fresh copy of that code for each run."""
 
 import copy
+import glob
 import inspect
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -19,6 +22,8 @@ from srcaps_lib.workbook.storage import digest
 Parts = dict[str, Any]  # Functions, classes or objects, by what a message calls them: "loss mine".
 Pieces = dict[str, str]  # A hash for each function, variable or file, by what a message calls it.
 
+_DEEPEST_PATH = 4  # Folders, each named by a text of its own.
+
 
 @dataclass(frozen=True)
 class Fingerprint:
@@ -31,10 +36,12 @@ class Fingerprint:
         return {f"{name} of the {part}": found for part, own in self.parts.items() for name, found in own.items()}
 
 
-def _reach_of(start: Any) -> Reach:
+def _reach_of(start: Any, given_texts: Iterable[str] = ()) -> Reach:
     package = str(definition_of(start).__module__).partition(".")[0]
     reach = Reach(own_package=None if package in ("torch", "builtins") else package)
     reach.pieces["what was registered"].append(reach.read(start))
+    reach.texts += given_texts
+    reach.follow_texts()
     return reach
 
 
@@ -44,34 +51,51 @@ def fingerprint(parts: Parts, arguments: Any = ()) -> Fingerprint:
     given.read(arguments)
     hashes, files_named, modules = {}, set(), set[str]()
     for part, start in parts.items():
-        reach = _reach_of(start)
-        texts = reach.texts | given.texts
+        reach = _reach_of(start, given.texts)
         hashes[part] = reach.hashes
-        if texts & {"environ", "getenv"}:
-            names = sorted(texts & os.environ.keys())
+        if reach.words & {"environ", "getenv"}:
+            names = sorted(os.environ.keys() & reach.texts)
+            reach.texts += [os.environ[name] for name in names]
             hashes[part] |= {f"the environment variable {name}": digest(os.environ[name], 8) for name in names}
-        beside = [os.path.dirname(file) for file in reach.modules.values() if file and "__file__" in texts]
-        files_named |= _files_among(texts, beside)
+        beside = [os.path.dirname(file) for file in reach.modules.values() if file and "__file__" in reach.words]
+        files_named |= _files_among(reach.texts, _patterns_of(reach), beside)
         modules.update(reach.modules)
     times = {path: (path.stat().st_size, path.stat().st_mtime_ns) for path in sorted(files_named)}
     return Fingerprint(hashes, times, tuple(sorted(modules)))
 
 
-def _files_among(texts: set[str], code_folders: list[str]) -> set[Path]:
+def _patterns_of(reach: Reach) -> set[str]:
+    """Of files that it finds by listing a folder, or whose names it puts together, as in f"kernel_x{scale}.npy"."""
+    if reach.words & {"write", "write_text", "write_bytes", "save", "savefig", "save_image", "imwrite", "dump"}:
+        return set()  # Or what one run wrote would be the next one's input.
+    patterns = {text for text in reach.texts if "*" in text and reach.words & {"glob", "rglob"}}
+    patterns |= {"*"} if reach.words & {"iterdir", "listdir", "scandir"} else set()
+    halves = ((start, end) for start, end in pairwise(reach.texts) if start and re.search(r"\.\w+$", end))
+    return patterns | {f"{glob.escape(start)}*{glob.escape(end)}" for start, end in halves}
+
+
+def _files_among(texts: list[str], patterns: set[str], code_folders: list[str]) -> set[Path]:
     """A text may be a whole path, or a name within another text's folder. A run's folder stands for its weights."""
 
     def within(folders: Iterable[str], names: Iterable[str]) -> set[str]:
         return {os.path.join(folder, os.path.expanduser(name)) for folder in folders for name in names if name}
 
-    named = within({os.getcwd(), str(files.root()), *code_folders}, texts)
-    named |= within(filter(os.path.isdir, named), [*texts, "weights.safetensors"])
+    starts, names = {os.getcwd(), str(files.root()), *code_folders}, {text for text in texts if text.strip("./")}
+    named = within(starts, {*names, ".."} & set(texts))
+    for _ in range(_DEEPEST_PATH):
+        named |= within(filter(os.path.isdir, named), [*names, "weights.safetensors"])
+    searched = within(map(glob.escape, filter(os.path.isdir, named)), patterns)
+    searched |= within(map(glob.escape, starts), [pattern for pattern in patterns if not pattern.startswith("*")])
+    named.update(path for pattern in searched if "\0" not in pattern for path in glob.glob(pattern))
     return {Path(path).resolve() for path in named if os.path.isfile(path) and not path.endswith(".py")}
 
 
 @contextmanager
 def fresh_copy(parts: Parts) -> Iterator[None]:
     """Within it, the code works on copies of its globals, closures and class attributes, as in a new process."""
-    variables = [place for start in parts.values() for place in _reach_of(start).variables]
+    reaches = list(map(_reach_of, parts.values()))
+    variables = [place for reach in reaches for place in reach.variables]
+    _empty_caches(reaches)
     starts = list(map(id, parts.values()))
     variables += [(each, name) for each in REGISTRIES.values() for name, entry in each.items() if id(entry) in starts]
     originals = [(place, _value_at(place)) for place in variables]
@@ -88,6 +112,13 @@ def fresh_copy(parts: Parts) -> Iterator[None]:
     finally:
         for place, value in originals:
             _assign(place, value)
+        _empty_caches(reaches)
+
+
+def _empty_caches(reaches: list[Reach]) -> None:
+    for reach in reaches:
+        for function in reach.caches:
+            function.cache_clear()
 
 
 def _copied(value: Any, copies: dict[int, Any]) -> Any:

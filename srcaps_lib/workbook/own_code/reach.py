@@ -21,7 +21,8 @@ from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
 from functools import cached_property, lru_cache, partial
-from pathlib import PurePath
+from importlib.machinery import PathFinder
+from pathlib import Path, PurePath
 from re import Pattern
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
@@ -33,7 +34,7 @@ from torch import Tensor, nn
 
 from srcaps_lib.workbook.own_code.faults import is_users_file
 from srcaps_lib.workbook.own_code.registries import REGISTRIES
-from srcaps_lib.workbook.own_code.sources import codes_in, source_hash
+from srcaps_lib.workbook.own_code.sources import codes_in, file_hash, source_hash
 from srcaps_lib.workbook.storage import checksum, digest
 
 _SPELT_OUT = (
@@ -66,13 +67,15 @@ def leads_outside(value: Any) -> bool:
 
 
 @lru_cache(4096)
-def _names_in(code: CodeType) -> tuple[list[str], set[str], list[str]]:
-    """The globals that it uses, every name and text in it, and the modules that it imports."""
+def _names_in(code: CodeType) -> tuple[list[str], set[str], list[str], list[str]]:
+    """The globals that it uses, every name and text in it, the modules that it imports, and its texts in order."""
     operations = [each for inner in codes_in(code) for each in dis.get_instructions(inner)]
     used = {each.argval for each in operations if each.opname.endswith(("_GLOBAL", "LOAD_NAME"))}
     values = [part for each in operations for part in (each.argval if type(each.argval) is tuple else [each.argval])]
     imported = [each.argval for each in operations if each.opname == "IMPORT_NAME"]
-    return sorted(used), {value for value in values if isinstance(value, str)}, imported
+    constants = [each.argval for each in operations if each.opname.endswith("_CONST")]
+    texts = [part for each in constants for part in (each if type(each) is tuple else [each]) if isinstance(part, str)]
+    return sorted(used), {value for value in values if isinstance(value, str)}, imported, texts
 
 
 class Reach:
@@ -83,7 +86,10 @@ class Reach:
         self.pieces: dict[str, list[Any]] = defaultdict(list)
         self.variables: list[Variable] = []  # Those that outlive a run: globals, closures, defaults, class attributes.
         self.places: set[tuple[int, str]] = set()
-        self.texts: set[str] = set()  # Any of them may name a file or an environment variable.
+        self.words: set[str] = set()  # Every name and text in the code.
+        self.texts: list[str] = []  # Any of them may name a file, an environment variable, an entry or a function.
+        self.looked_into: dict[int, tuple[str, dict[str, Any]]] = {}  # Registries and modules, with their names.
+        self.caches: list[Any] = []  # Functions that remember their results.
         self.modules: dict[str, Any] = {}  # The file of each that it has followed.
         self.foreign_depth = 0
         self.seen: dict[int, Any] = {id(each): each for each in SHARED}  # Kept, so that no other object gets the id.
@@ -97,7 +103,7 @@ class Reach:
         if isinstance(value, _SPELT_OUT):
             return repr(value)
         if isinstance(value, str | PurePath):
-            self.texts.add(str(value))
+            self.texts.append(str(value))
             return repr(value)
         if isinstance(value, tuple):  # Python shares equal ones, so meeting one again says nothing.
             return [self.read(item) for item in value]
@@ -117,6 +123,20 @@ class Reach:
         if isinstance(value, ModuleType):
             return self._module(value, {name for name in vars(value) if not name.startswith("__")})
         return self._object(value)
+
+    def follow_texts(self) -> None:
+        """To what they name, as in `build_loss("l1+mine")`, `getattr(helpers, kind)` and `import_module("model")`."""
+        known = 0
+        while known < len(self.texts):
+            known, names = len(self.texts), {part.strip() for text in self.texts for part in re.split("[+*]", text)}
+            for owner, members in list(self.looked_into.values()):
+                for name in sorted(names & members.keys()):
+                    self._variable(f"{owner}[{name!r}]", members[name], (members, name))
+        if self.words & {"import_module", "__import__"}:
+            for top in sorted({text.partition(".")[0] for text in self.texts if text.partition(".")[0].isidentifier()}):
+                if sources := _users_sources(top):
+                    self.pieces[f"the package {top}"].append(list(map(file_hash, sources)))
+                    self.modules |= {name: None for name in sys.modules if name.partition(".")[0] == top}
 
     def array(self, value: Any) -> Any:
         if isinstance(value, pd.Series | pd.DataFrame):
@@ -160,9 +180,12 @@ class Reach:
         self.places.add((id(place[0]), place[1]))
         if isinstance(value, ModuleType):
             self._module(value, words)
+            if "getattr" in words and self._follows(value.__name__):
+                self.looked_into[id(value)] = name, vars(value)
             if is_new:
                 self.pieces[name].append(value.__name__ if not self._follows(value.__name__) else "")
         elif any(value is registry for registry in REGISTRIES.values()):
+            self.looked_into[id(value)] = name, value
             for word in sorted(value.keys() & set(words)):
                 self._variable(f"{name}[{word!r}]", value[word], (value, word))
         elif is_new:
@@ -186,8 +209,11 @@ class Reach:
 
     def _function(self, function: FunctionType) -> None:
         name, namespace = function.__qualname__, function.__globals__
-        used, words, imported = _names_in(function.__code__)
-        self.texts |= words
+        used, words, imported, texts = _names_in(function.__code__)
+        self.words |= words
+        self.texts += texts
+        if "globals" in used:
+            self.looked_into[id(namespace)] = "globals()", namespace
         self.pieces[name].append(source_hash(function.__code__))
         for defaults in ("__defaults__", "__kwdefaults__"):
             self._variable(name, getattr(function, defaults), (function, defaults))
@@ -234,6 +260,8 @@ class Reach:
                 self._variable(f"{kind.__qualname__}.{name}", value, (kind, name))
 
     def _object(self, value: Any) -> Any:
+        if inspect.getattr_static(value, "cache_clear", None) and self._follows(getattr(value, "__module__", None)):
+            self.caches.append(value)
         if (inside := _wrapped_by(value)) is not None:
             return self.read(inside)
         if leads_outside(value):
@@ -250,6 +278,14 @@ class Reach:
         attributes = self.read(self.attributes(value))
         self.foreign_depth -= 1
         return [self.read(type(value)), attributes]
+
+
+def _users_sources(top: str) -> list[Path]:
+    """The files of a package or a module, without running them."""
+    spec = PathFinder.find_spec(top)
+    places = (spec.submodule_search_locations or [spec.origin]) if spec and top != "srcaps_lib" else []
+    own = [Path(place) for place in places if place and is_users_file(place)]
+    return sorted(path for place in own for path in (place.rglob("*.py") if place.is_dir() else [place]))
 
 
 def _wrapped_by(value: Any) -> Any:

@@ -32,6 +32,10 @@ def source_hash(code: CodeType) -> str:
     return KNOWN_SOURCES.get(key, key)
 
 
+def file_hash(path: Path) -> str:
+    return digest(_meaning(_parsed(_text_of(str(path)))))
+
+
 def edited_since_loading(module_names: Iterable[str]) -> list[Path]:
     """The files that say something else than when a study first met their modules."""
     edited = []

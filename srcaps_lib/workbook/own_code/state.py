@@ -10,6 +10,8 @@ from torch.optim import Optimizer
 
 from srcaps_lib.workbook.own_code.reach import Reach
 
+_LOADABLE = Tensor, int, float, str, list, tuple, dict, type(None)  # A checkpoint with other objects is not opened.
+
 
 class State(Reach):
     """Reads objects at one moment. Subclasses say what to leave out."""
@@ -34,12 +36,19 @@ class UnsavedState(State):
         self.read([*modules, *others])
         for name, value in self.attributes(optimizer).items():
             self.pieces[f"{type(optimizer).__name__}.{name}"].append(self.read(value))
+        states = (state for state in optimizer.state.values() if isinstance(state, dict))
+        for name, value in (item for state in states for item in state.items()):
+            if not isinstance(value, _LOADABLE):
+                self.pieces[f"{type(optimizer).__name__}'s {name}"].append(self.read(value))
+        for function in list(self.caches):
+            if function.cache_info().currsize and not inspect.signature(function).parameters:
+                self.pieces[f"the result of {function.__name__}"].append(self.read(function()))
 
     def array(self, value: Any) -> Any:
         is_dense = isinstance(value, Tensor) and not value.is_sparse
-        return (
-            "saved" if is_dense and value.untyped_storage().data_ptr() in self.saved_storages else super().array(value)
-        )
+        if is_dense and value.untyped_storage().data_ptr() in self.saved_storages:
+            return [tuple(value.shape), value.requires_grad and value.is_leaf]  # Loading restores only its values.
+        return super().array(value)
 
     def attributes(self, instance: Any) -> dict[str, Any]:
         """Without those that its own way of saving mentions, and those that a hook such as weight_norm's computes."""

@@ -293,7 +293,7 @@ class Run:
         if self.divergence:
             raise StorageError(f"{self.folder} diverged, so it has no weights. {self.divergence}")
         if not self.is_done:
-            raise StorageError(f"{self.folder} has not finished training. Repeat its command to resume it.")
+            raise StorageError(f"{self.folder} has not finished training. To resume, repeat it with reuse any.")
         content = path.read_bytes() if path.exists() else b""
         if storage.checksum(content) != storage.read_json(self.folder / "done.json").get("weights_sha256"):
             raise StorageError(f"{path} is missing or damaged. {_WRITE_AGAIN}")

@@ -106,7 +106,11 @@ def rehearse(recipe: Recipe, trained: Trained | None, device: torch.device) -> R
         for shortcut in shortcuts:
             shortcut(network)
         footprint = _footprint(recipe, trainee, lr, hr)
+        buffers = [each.clone() for each in network.buffers()]
         unsaved, precision_fault = _take_steps(recipe, trainee, (lr, hr))
+        if unsaved or not all(map(torch.equal, buffers, network.buffers())):
+            # It may compute something else later, which no check before training can see.
+            shortcuts = [each for each in shortcuts if each is put_channels_last]
     code, pieces = _code_that_stood_still(before, fingerprint_of(recipe))
     return Rehearsal(
         code=code,

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 from torch.nn.utils import get_total_norm
 
-from srcaps_lib.errors import TrainingError
+from srcaps_lib.errors import StorageError, TrainingError
 from srcaps_lib.fit import Terms
 from srcaps_lib.metrics.scoring import score
 from srcaps_lib.seeding import seed_for
@@ -76,7 +76,7 @@ def repays_compiling(job: Job, device: torch.device) -> bool:
 def how_to_resume(unsaved: list[str]) -> str:
     return (
         f"{some(unsaved, 3)} changes as it trains, and no state_dict holds it, so an interrupted run begins again. "
-        "To resume instead, keep it in a buffer (register_buffer), or ask for the argument progress."
+        "To resume instead, keep it in a buffer of the network or the loss, or ask for the argument progress."
     )
 
 
@@ -144,7 +144,13 @@ class _Training:
         torch.set_num_threads(checkpoint.get("threads", torch.get_num_threads()))  # Another count rounds otherwise.
         compilation = self._compile(by_default=self.run.provenance["compiled"])
         self._fit(steps=1)  # Whatever the first step sets up for good, such as a cache, is then as it was.
-        self.trainee.load_state_dict(checkpoint)
+        try:
+            self.trainee.load_state_dict(checkpoint)
+        except (RuntimeError, ValueError) as error:
+            raise StorageError(
+                f"The checkpoint in {self.run.folder} does not fit the network as it is now. "
+                "Undo the edit, or leave out reuse any to train anew."
+            ) from error
         self.after_first_step = self.trainee.unsaved_state()
         self.step, self.seconds, self.history = checkpoint["step"], checkpoint["seconds"], checkpoint["history"]
         self.recent_terms = checkpoint["recent_terms"]
@@ -218,7 +224,7 @@ class _Training:
         errors = [terms.pop(_ERROR) for terms in recent if _ERROR in terms]
         names = dict.fromkeys(name for terms in recent for name in terms)  # A loss may add a term later.
         means = {f"loss_{name}": fmean(terms.get(name, 0) for terms in recent) for name in names}
-        rate = float(self.trainee.optimizer.param_groups[0]["lr"])
+        rate = self.trainee.rate_share(self.step - 1) * self.budget.learning_rate
         row = {"step": self.step, "learning_rate": rate, "loss": sum(means.values())}
         row |= {"median_error": median(errors), "worst_error": max(errors)}
         return row | means | self.trainee.loss.learned_values()

@@ -71,9 +71,13 @@ class Trainee:
         self.error.copy_((sr.detach() - hr).abs().mean())
         return self.loss.terms(sr, hr, lr, progress)
 
+    def rate_share(self, step: int) -> float:
+        """Of the whole run, also while only a step or two are rehearsed."""
+        return self.schedule(min(step, self.budget.steps - 1), self.budget.steps)
+
     def fit(self, batches: Iterable[Batch], steps: int, **keywords: Any) -> None:
         usual = {
-            "schedule": self.schedule,
+            "schedule": lambda step, _: self.rate_share(step),
             "augmentation": self.augmentation,
             "precision": DTYPES[self.budget.precision],
             "scaler": self.scaler,
@@ -108,7 +112,10 @@ class Trainee:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.network.load_state_dict(state["network"])
         self.loss.load_state_dict(self.loss_at_start | state["loss"])
+        full_rates = [group["lr"] for group in self.optimizer.param_groups]  # Older checkpoints hold the step's own.
         self.optimizer.load_state_dict(state["optimizer"])
+        for group, rate in zip(self.optimizer.param_groups, full_rates, strict=True):
+            group["lr"] = rate
         self.scaler.load_state_dict(state["scaler"])
         if self.average:
             for name, value in self.average.weights.items():
