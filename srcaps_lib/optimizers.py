@@ -179,12 +179,12 @@ OPTIMIZERS: dict[str, type[optim.Optimizer]] = {"Muon": Muon}
 
 
 def constant(step: int, steps: int, warm_up: int | None = None) -> float:
-    """The others begin with this too. The rate rises linearly for `warm_up` steps."""
+    """The rate rises linearly for `warm_up` steps. `cosine` and `halving` take over from there, as in BasicSR."""
     return min((step + 1) / warm_up, 1.0) if warm_up else 1.0
 
 
 def one_cycle(step: int, steps: int, warm_up: int | None = None) -> float:
-    done, peak = (step + 0.5) / steps, warm_up / steps if warm_up else _WARM_UP
+    done, peak = (step + 0.5) / steps, _WARM_UP if warm_up is None else warm_up / steps
     return done / peak if done < peak else (1 - done) / (1 - peak)
 
 
@@ -192,13 +192,14 @@ def cosine(
     step: int, steps: int, warm_up: int | None = None, least_rate: float | None = None, learning_rate: float = 1.0
 ) -> float:
     least = (least_rate or 0) / learning_rate
-    return constant(step, steps, warm_up) * (least + (1 - least) * (1 + math.cos(math.pi * step / steps)) / 2)
+    share = least + (1 - least) * (1 + math.cos(math.pi * step / steps)) / 2
+    return constant(step, steps, warm_up) if step < (warm_up or 0) else share
 
 
 def halving(step: int, steps: int, warm_up: int | None = None, milestones: tuple[int, ...] = ()) -> float:
     """At each of `milestones`, or else after each quarter."""
     halvings = sum(step >= milestone for milestone in milestones) if milestones else 4 * step // steps
-    return constant(step, steps, warm_up) * 0.5**halvings
+    return constant(step, steps, warm_up) if step < (warm_up or 0) else 0.5**halvings
 
 
 # An entry gives the share of the full rate for a step, counted from 0. It gets `learning_rate` if it names that.

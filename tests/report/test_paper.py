@@ -192,7 +192,7 @@ def test_a_brought_network_below_bicubic_is_the_headline_and_its_costs_say_what_
 
 def test_the_methods_paragraph_says_whose_each_value_is(brief):
     arms = {
-        "steps": {"schedule": "halving", "milestones": [1, 2], "learning_rate": 2e-4, "loss": "l1+fft_unnormalised"},
+        "steps": {"schedule": "halving", "milestones": [2, 1, 2], "learning_rate": 2e-4, "loss": "l1+fft_unnormalised"},
         "warm": {"schedule": "cosine", "warm_up": 2, "least_rate": 1e-6, "optimizer": "Adam", "learning_rate": 1e-4},
     }
     report = ablate(**brief, arms=arms, labels={"warm": "Warm"}, steps=3, seeds=1, metrics="psnr")
@@ -201,7 +201,7 @@ def test_the_methods_paragraph_says_whose_each_value_is(brief):
     inner = sum(each.numel() for each in weights if each.ndim == 4 and min(each.shape[:2]) > 3)
     for fact in (
         "0.0001 (control, Warm) or 0.0002 (steps)",
-        "halved after 1 and 2 steps (steps)",
+        "halved after 1 and 2 (2 times) steps (steps)",
         "over the first 2 steps and then falling to 1e-06 along a cosine (Warm)",
         "for all parameters (Warm)",
         f"share of the parameters is {inner / sum(each.numel() for each in weights):.0%}.",

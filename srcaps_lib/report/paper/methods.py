@@ -1,6 +1,6 @@
 """A methods paragraph, made from what the runs recorded."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -149,8 +149,10 @@ def _schedule(arm: _Arm) -> str:
     if name not in shapes:
         given = ", ".join(f"{keyword} {value}" for keyword, value in keywords.items())
         return f"under the schedule {name}" + (f" with {given}" if given else "")
-    shape = f"halved after {_listed([f'{step:,}' for step in milestones])} steps" if milestones else shapes[name]
-    if warm_up or name == "one_cycle":
+    times = sorted(Counter[int](milestones).items())
+    places = [f"{step:,}" + f" ({count} times)" * (count > 1) for step, count in times]
+    shape = f"halved after {_listed(places)} steps" if milestones else shapes[name]
+    if warm_up or (warm_up is None and name == "one_cycle"):
         length = f"{warm_up:,} steps" if warm_up else "10% of the steps"
         return f"rising linearly over the first {length} and then {shape}"
     return shape

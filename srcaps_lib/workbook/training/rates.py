@@ -44,6 +44,10 @@ def check_schedule(recipe: Recipe) -> None:
         counts = items(keywords[name]) if name in keywords and declared[name] in (None, ()) else []
         if not all(isinstance(count, int | float) and count >= 0 and count % 1 == 0 for count in counts):
             raise SettingsError(f"{name} counts steps, so it cannot be {keywords[name]!r}.")
+        if not budget.is_smoke_test and (late := [count for count in counts if count >= budget.steps]):
+            raise SettingsError(
+                f"{name} has {late[0]:,}, but the run ends after {budget.steps:,} steps. Lower that, or raise steps."
+            )
     least = keywords.get("least_rate", 0)
     if not (isinstance(least, int | float) and 0 <= least <= budget.learning_rate):
         raise SettingsError(f"least_rate is a rate from 0 to {budget.learning_rate:g}, so it cannot be {least!r}.")
