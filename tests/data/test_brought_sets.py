@@ -19,6 +19,9 @@ from tests.helpers import picture, save
         ("test_HR/{}_x4.png", "test_LR/{}_x1.png"),
         ("GT/{}.png", "inputs/X4/{}_small.png"),
         ("sharp/{}.png", "blurry/{}.jpg"),
+        ("sharp/{}.png", "small/X4/{}.png"),
+        ("HR/val/{}.png", "LR/val/{}.png"),
+        ("sharp/000/{}.png", "sharp_bicubic/X4/000/{}.png"),
     ],
 )
 def test_unused_pictures_of_the_inputs_size_are_refused_with_both_ways_on(hr, lr):
@@ -40,16 +43,17 @@ def test_another_set_of_small_pictures_is_not_taken_for_inputs():
     assert len(scored("sets/test")) == 1
 
 
-def save_tiles(rows, columns):
+def save_tiles(rows, columns, ending="png"):
     for number in range(2):
         whole = picture(200, 200, seed=50 + number)
         for index, (row, column) in enumerate(np.ndindex(3, 3)):
-            save(f"tiles/{number:04}_s{index:03}.png", whole[row * rows :, column * columns :][:64, :64])
+            save(f"tiles/{number:04}_s{index:03}.{ending}", whole[row * rows :, column * columns :][:64, :64])
 
 
 @pytest.mark.parametrize(("rows", "columns"), [(32, 32), (64, 32), (56, 64), (64, 56)])
-def test_holdout_is_refused_on_tiles_that_overlap(small_data, rows, columns):
-    save_tiles(rows, columns)
+@pytest.mark.parametrize("ending", ["png", "jpg"])
+def test_holdout_is_refused_on_tiles_that_overlap(small_data, rows, columns, ending):
+    save_tiles(rows, columns, ending)
     with pytest.raises(DataError, match=r"overlaps the training picture.*validation_data"):
         splits("tiles", holdout=1)
     assert len(splits("tiles").train) == 18

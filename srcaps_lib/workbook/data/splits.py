@@ -1,24 +1,19 @@
 """The training, validation and test images of an experiment, checked against each other before any training."""
 
-from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import product
 from pathlib import Path
 from typing import TypeVar
 
-import numpy as np
-
 from srcaps_lib.errors import DataError
-from srcaps_lib.patches import Pixels
 from srcaps_lib.workbook.data.cache import Entry, ImageSet, load_images, refuse
 from srcaps_lib.workbook.data.layouts import HOW_TO_NAME
 from srcaps_lib.workbook.data.names import clean_text, some
+from srcaps_lib.workbook.data.overlaps import overlapping_pair
 
 Loaded = TypeVar("Loaded")
-_RUN, _SEARCHED = 24, 5_000_000  # Pixels in a row that show an overlap, and the bytes searched on each side of a name.
 _SAMPLE = 100  # Enough to notice copies, and the time stays linear.
 
 
@@ -56,29 +51,6 @@ def _small_copies(images: ImageSet) -> str:
         for small in filter(None, (by_size.get((height // factor, width // factor)) for factor in (2, 3, 4, 8))):
             copies += images.subset(small[:_SAMPLE]).shared_with(images.subset(large))
     return f"Some pictures are smaller copies of others, yet count as HR: {some(copies)}." if copies else ""
-
-
-def _edge_runs(pixels: Pixels) -> list[bytes]:
-    """Each end of its first, middle and last row, unless that is too plain to tell pictures apart."""
-    ends = (part for row in pixels[[0, len(pixels) // 2, -1]] for part in (row[:_RUN], row[-_RUN:]))
-    return [part.tobytes() for part in ends if len(np.unique(part)) > _RUN // 2]
-
-
-def _overlaps(held_out: ImageSet, train: ImageSet) -> list[str]:
-    """Tiles of one picture are named alike, and two that overlap each hold a corner of the other."""
-    by_name = sorted(train.entries, key=lambda entry: entry.name)
-    for entry, axes in product(held_out.entries, ((0, 1, 2), (1, 0, 2))):
-        _, pixels = held_out.stored_pair(entry)
-        runs = _edge_runs(pixels.transpose(axes))
-        place, reach = bisect(by_name, entry.name, key=lambda other: other.name), max(_SEARCHED // pixels.size, 1)
-        for other in by_name[max(place - reach, 0) : place + reach]:
-            content = train.stored_pair(other)[1].transpose(axes).tobytes()
-            if any(run in content for run in runs):
-                return [
-                    f"holdout would validate on {entry.name}, which overlaps the training picture {other.name}. "
-                    "Name whole pictures that are not trained on as validation_data, in place of holdout."
-                ]
-    return []
 
 
 def _without(images: ImageSet, names: Sequence[str]) -> ImageSet:
@@ -155,8 +127,11 @@ def load_splits(
     leaks = [f"Training and test data share a picture: {same}" for test in tests[0] for same in whole.shared_with(test)]
     if leaks:
         leaks.append("To train without a picture, give its file name in the parameter `exclude`.")
-    if holdout:
-        leaks += _overlaps(validation, train)
+    if holdout and (pair := overlapping_pair(validation, train)):
+        leaks.append(
+            f"holdout would validate on {pair[0]}, which overlaps the training picture {pair[1]}. "
+            "Name whole pictures that are not trained on as validation_data, in place of holdout."
+        )
     refuse(leaks + _unfit_to_score(validation))
     if train.shared_with(validation):
         notes.append("Validation pictures are also trained on, so the curves flatter the models.")

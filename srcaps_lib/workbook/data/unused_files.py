@@ -1,5 +1,6 @@
 """Accounting for the files under and beside a data set that its layout does not use."""
 
+import glob
 import math
 import os
 import re
@@ -73,18 +74,26 @@ def _neighbours(hr_folder: Path, role: str = "") -> list[Path]:
     return sorted(path for path in beside if path.name.lower().startswith(beginning))
 
 
+def _folders_near(hr_folder: Path, scale: int) -> list[Path]:
+    """Those beside it, and its namesakes one level up, as LR/val is of HR/val. Each may have a level such as X4."""
+    name, scaled = glob.escape(hr_folder.name), f"*{scale}*"
+    beside = (hr_folder.parent.glob(pattern) for pattern in ("*/", f"*/{scaled}/"))
+    namesakes = map(hr_folder.parent.parent.glob, (f"*/{name}/", f"*/{name}/{scaled}/", f"*/{scaled}/{name}/"))
+    return [folder for found in (*beside, *namesakes) for folder in sorted(found)]
+
+
 def _folder_of_lr_copies(listing: Listing, scale: int) -> Path | None:
-    """One beside the set, with pictures of its inputs' size. Beside a plain folder, it must have about as many."""
+    """One near the set, with pictures of its inputs' size. Unless its name is related, it must have about as many."""
     hr_files = [pair.hr for pair in listing.pairs]
     named = _neighbours(hr_files[0].parent)
     related = [each for top in named for each in (top, *sorted(top.glob("*/")), *sorted(top.glob(f"*/*{scale}*/")))]
-    for folder in related or sorted(hr_files[0].parent.parent.glob("*/")):
+    for folder in dict.fromkeys(related + _folders_near(hr_files[0].parent, scale)):
         with suppress(OSError, Image.DecompressionBombError):
-            pictures = image_files(folder)
-            if pictures and (related or math.isclose(len(pictures), len(hr_files), rel_tol=0.25)):
+            pictures, is_related = image_files(folder), folder in related
+            if pictures and (is_related or math.isclose(len(pictures), len(hr_files), rel_tol=0.25)):
                 wanted = {tuple(side // scale for side in _sides(path)) for path in hr_files[:_SAMPLE]}
                 fitting = [tuple(_sides(path)) in wanted for path in pictures[:_SAMPLE]]
-                if folder != hr_files[0].parent and (any(fitting) if related else 2 * sum(fitting) > len(fitting)):
+                if folder != hr_files[0].parent and (any(fitting) if is_related else 2 * sum(fitting) > len(fitting)):
                     return folder
     return None
 
