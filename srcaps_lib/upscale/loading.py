@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from torch import nn
@@ -13,6 +14,7 @@ from srcaps_lib.upscale.weights_files import load_weights_file
 from srcaps_lib.workbook import paths
 from srcaps_lib.workbook.data.cache import ImageSet, refuse
 from srcaps_lib.workbook.data.duplicate_images import shared_pictures
+from srcaps_lib.workbook.data.names import some
 from srcaps_lib.workbook.networks.description import Description, note_down
 from srcaps_lib.workbook.runs import Run
 from srcaps_lib.workbook.settings import Settings
@@ -30,6 +32,22 @@ def find_run(source: Source) -> Run | None:
     return runs[0] if runs else None
 
 
+def kept_step(path: Path) -> int | None:
+    """If `path` names the weights that a run keeps under `keep_every`, whether or not they are there."""
+    kept = re.fullmatch(r"step-(\d+)\.safetensors", path.name)
+    return int(kept[1]) if kept and Run(path.parent) in Run.at(path.parent) else None
+
+
+def _load_kept(run: Run, step: int) -> nn.Module:
+    if not run.kept_file(step).exists():
+        steps = sorted(filter(None, map(kept_step, run.folder.iterdir())))
+        raise StorageError(
+            f"{run.folder} has not kept step {step}. It has kept {some(list(map(str, steps))) or 'none'}. "
+            "For its final weights, name the folder itself."
+        )
+    return run.load_kept(step)
+
+
 def load_model(source: Source | None = None, model: str | None = None, **options: Any) -> nn.Module:
     """A shipped model, a run's folder, or a weights file, whose `notes` say how it was understood.
 
@@ -39,8 +57,8 @@ def load_model(source: Source | None = None, model: str | None = None, **options
     path = paths.method_path(source)
     if run := find_run(source):
         network = run.load_model()
-    elif (kept := re.fullmatch(r"step-(\d+)\.safetensors", path.name)) and Run(path.parent) in Run.at(path.parent):
-        network = Run(path.parent).load_kept(int(kept[1]))
+    elif step := kept_step(path):
+        network = _load_kept(Run(path.parent), step)
     elif path.is_file():
         network = load_weights_file(path, model, options)
     else:

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from srcaps_lib.errors import StorageError
 
-_OLD_SIGNATURE = b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"  # The pickle of torch's magic number.
+_OLD_SIGNATURE = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"  # torch's magic number, after a pickle's header.
 _STORAGES = {
     "FloatStorage": torch.float32,
     "DoubleStorage": torch.float64,
@@ -84,7 +84,7 @@ class _Unpickler(pickle._Unpickler):  # The one in C lets a file claim any amoun
 def read_tensors(file: IO[bytes]) -> tuple[dict[str, Tensor], list[str]]:
     """By their keys in all the mappings around them, joined with dots. And the classes that were left out."""
     allowed = _TIMES_ITS_SIZE * os.fstat(file.fileno()).st_size + _ANY_FILE
-    is_old = file.read(len(_OLD_SIGNATURE)) == _OLD_SIGNATURE
+    is_old = _OLD_SIGNATURE in file.read(32)
     file.seek(0)
     content, unpickler, stored = _read_old(file) if is_old else _read_archive(file, allowed)
     storages = {

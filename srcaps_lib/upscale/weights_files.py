@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Callable
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from torch import nn
 
 from srcaps_lib.errors import StorageError
 from srcaps_lib.models.layers import COLOURS
+from srcaps_lib.upscale.averages import loose_average, marks_of_average
 from srcaps_lib.upscale.published import as_community_network, as_edsr_or_rcan
 from srcaps_lib.upscale.registered import OwnClasses
 from srcaps_lib.upscale.torch_files import read_tensors
@@ -23,7 +25,9 @@ from srcaps_lib.workbook.networks.starting_weights import seeded
 
 _COMPILED = "_orig_mod."  # torch.compile puts this wherever a part was compiled.
 _COUNTERS = ("total_ops", "total_params")  # The profiler thop leaves these in every module.
-_AVERAGE = re.compile(r"(?i:ema|swa)(?![a-z])|(?i:averag|avg|shadow)")
+_OF_AN_OPTIMIZER = re.compile(r"(^|\.)state\.\d+\.")
+
+Opener = Callable[[Weights], nn.Module | None]
 
 
 def load_weights_file(path: Path, model: str | None, options: dict[str, Any]) -> nn.Module:
@@ -67,24 +71,32 @@ def _network_among(tensors: Weights, model: str | None, options: dict[str, Any])
     """The outermost part that is a network. Of several, it is the one whose name says that it is an average."""
     by_marks: dict[int, dict[str, Weights]] = defaultdict(dict)
     for start, weights in _parts(tensors).items():
-        by_marks[len(_AVERAGE.findall(start))][start] = weights
+        by_marks[marks_of_average(start)][start] = weights
     # The user's class comes first, since it may give a known network's layers another `forward`.
-    rounds = [OwnClasses(model, options).open], [as_edsr_or_rcan, as_community_network]
+    rounds: tuple[list[Opener], ...] = [OwnClasses(model, options).open], [as_edsr_or_rcan, as_community_network]
     for openers, marks in product(rounds, sorted(by_marks, reverse=True)):
-        parts, found = by_marks[marks], dict[str, nn.Module]()
+        parts, found = by_marks[marks], dict[str, tuple[nn.Module, Opener]]()
         for opened, (start, weights) in product(openers, parts.items()):
             overlaps = any(start.startswith(each) or each.startswith(start) for each in found)
             is_news = not (overlaps or any(_are_equal(weights, parts[each]) for each in found))
             if is_news and (network := opened(weights)) is not None:
-                found[start] = network
+                found[start] = network, opened
         if len(found) > 1:
             names = " and ".join(start.rstrip(".") for start in found)
             raise StorageError(f"It holds several networks: {names}. Save the state_dict() of the one that you mean.")
-        for start, network in found.items():
+        for start, (network, opened) in found.items():
             _check_is_no_backbone(start, tensors)
-            _note_what_is_left(network, start, tensors)
-            return network
+            used, weights = loose_average(start, _parts(tensors)) or (start, parts[start])
+            _check_has_no_nan(weights)
+            if (chosen := network if used == start else opened(weights)) is not None:
+                _note_what_is_left(chosen, used, tensors)
+            return chosen
     return None
+
+
+def _check_has_no_nan(weights: Weights) -> None:
+    if spoilt := [name for name, value in weights.items() if value.isnan().any()]:
+        raise StorageError(f"It has NaN in {some(spoilt, 3)}, as after a training that diverged. Use an earlier one.")
 
 
 def _check_is_no_backbone(start: str, tensors: Weights) -> None:
@@ -119,5 +131,10 @@ def _why_unknown(tensors: Weights, left_out: list[str], options: dict[str, Any])
             f"It holds objects ({some(list(dict.fromkeys(left_out)), 3)}) in place of plain weights, and opening those "
             "could run any code. If you trust the file, load it where its own code is installed, with "
             "torch.load(file, weights_only=False). Then save the network's state_dict() alone, with torch.save."
+        )
+    if all(_OF_AN_OPTIMIZER.search(name) or not value.is_floating_point() for name, value in tensors.items()):
+        return (
+            "It holds no network's weights, at most an optimiser's state. "
+            "BasicSR keeps the weights apart from its .state files, as models/net_g_*.pth."
         )
     return OwnClasses(None, options).near_miss(_parts(tensors).values()) or str(community.unknown_architecture())

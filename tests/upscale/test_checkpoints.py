@@ -8,7 +8,7 @@ from torch import nn
 from torchsr.models import ninasr_b0
 
 from srcaps_lib import evaluate, train
-from srcaps_lib.errors import CodeError, SettingsError, StorageError
+from srcaps_lib.errors import CodeError, DataError, SettingsError, StorageError
 from srcaps_lib.images import bicubic
 from srcaps_lib.models import MODELS
 from srcaps_lib.models.layers import DIV2K_MEAN
@@ -39,6 +39,19 @@ BAGS = {
     "mmagic": lambda ours, older: {"state_dict": older(prefix="generator.") | ours(prefix="generator_ema.module.")},
     "ema-pytorch": lambda ours, older: {"ema": ours(prefix="ema_model.") | older(prefix="online_model.")},
     "capitals": lambda ours, older: {"G": older(), "EMAModel": ours()},
+    "one word": lambda ours, older: {"model": older(), "emamodel": ours()},
+    "no_ema": lambda ours, older: {"model": ours(), "model_no_ema": older()},
+    "non_ema": lambda ours, older: {"state_dict": ours(), "non_ema": older()},
+    "dino": lambda ours, older: {"dino": older(), "dino_ema": ours()},
+    "torch_ema": lambda ours, older: {
+        "model": older(),
+        "ema": {"collected_params": list(older().values()), "shadow_params": list(ours().values())},
+    },
+    "LitEma": lambda ours, older: (
+        older(prefix="model.")
+        | {"model_ema.decay": torch.tensor(0.9)}
+        | {f"model_ema.{name.replace('.', '')}": value for name, value in ours().items()}
+    ),
     "a list": lambda ours, older: [3, ours(), nn.Linear(2, 2).state_dict()],
     "twice": lambda ours, older: {"last": ours(), "best": ours()},
     "a large loss": lambda ours, older: ours(prefix="net.") | {"vgg.weight": torch.zeros(2_000_000)},
@@ -52,6 +65,50 @@ BAGS = {
 def test_the_network_is_found_and_an_average_is_preferred(build, bag):
     MODELS["mine"], network = Plain, build()
     assert_same(opened(BAGS[bag](network.state_dict, build().state_dict)), network)
+
+
+@pytest.mark.parametrize(
+    ("bag", "words"),
+    [
+        (lambda state: {"model": state, "shadow_params": list(state.values())[1:]}, "seems to be an average of model"),
+        (lambda state: {name: value * torch.nan for name, value in state.items()}, r"net\.pth .* has NaN"),
+        (lambda state: {"optimizers": [{"state": {0: {"exp_avg": IMAGE}}}]}, "at most an optimiser's state"),
+        (lambda state: Plain(8).state_dict(), "another scale, such as x8"),
+    ],
+)
+def test_a_file_that_cannot_be_used_says_why(bag, words):
+    MODELS["mine"] = Plain
+    with pytest.raises(StorageError, match=words):
+        opened(bag(Plain().state_dict()))
+
+
+def test_the_note_gives_options_of_every_kind():
+    MODELS["mine"] = lambda scale, act="gelu", depths=(2, 2): Plain(scale)
+    assert "act=gelu, depths=(3, 3)." in opened(Plain().state_dict(), depths=(3, 3)).notes[0]
+
+
+@pytest.mark.parametrize("fault", ["padding", "two outputs"])
+def test_a_subclass_opens_in_place_of_the_class_that_it_mends(fault):
+    class Faulty(Plain):
+        def forward(self, image):
+            padded = nn.functional.pad(image, (0, -image.shape[3] % 8, 0, -image.shape[2] % 8))
+            return super().forward(padded) if fault == "padding" else (super().forward(image), image)
+
+    class Mended(Faulty):
+        forward = Plain.forward
+
+    MODELS.update(faulty=Faulty, mended=Mended)
+    assert type(opened(Plain().state_dict())) is Mended
+
+
+def test_a_subclass_with_another_idea_is_not_taken_for_its_parent():
+    class Darker(Plain):
+        def forward(self, image):
+            return super().forward(image) / 2
+
+    MODELS.update(plain=Plain, darker=Darker)
+    with pytest.raises(StorageError, match="Set model to one"):
+        opened(Plain().state_dict())
 
 
 def test_the_note_says_which_part_was_used_and_which_were_not():
@@ -121,9 +178,11 @@ def test_a_few_shapes_cannot_make_a_loader_build_gigabytes():
         nn.Conv2d(9000, 9000, 1, device="meta")
 
 
-def test_torchsrs_network_opens_from_an_old_file():
+@pytest.mark.parametrize("protocol", [2, 4])
+def test_torchsrs_network_opens_from_an_old_file(protocol):
     MODELS["ninasr"], network = ninasr_b0, ninasr_b0(3)
-    torch.save({"epoch": 1, "state_dict": network.state_dict()}, "old.pt", _use_new_zipfile_serialization=False)
+    content = {"epoch": 1, "state_dict": network.state_dict()}
+    torch.save(content, "old.pt", pickle_protocol=protocol, _use_new_zipfile_serialization=False)
     assert_same(load_model("old.pt"), network)
 
 
@@ -168,6 +227,13 @@ def test_a_network_that_keeps_views_or_normed_weights_is_scored_and_counted(smal
     summary = evaluate(methods=methods, test_data="test", metrics="psnr", protocols="y").summary
     assert list(summary.parameters) == [sum(map(torch.numel, network.parameters()))] * 2
     assert summary["mean"].nunique() == 1
+
+
+def test_a_module_that_gives_nan_is_named():
+    network = Plain()
+    network.register_forward_hook(lambda module, inputs, output: output * torch.nan)
+    with pytest.raises(DataError, match=r"Spoilt cannot be scored .* NaN"):
+        psnr_of(Spoilt=network)
 
 
 def test_an_untrained_network_keeps_its_pixels():
