@@ -98,7 +98,8 @@ def _scale_of(results: Results) -> int:
 def _add_quoted(blocks: dict[str, dict[str, Row]], groups: list[Results], quoted: Quoted) -> list[str]:
     """Puts each figure under the column of its scale, set and metric. Returns what the caption must say."""
     is_by_scale, left_out = groups[0].condition.setting == "scale", []
-    for method, figures in quoted.items():
+    for label, figures in quoted.items():
+        method = figures.get("method", label)
         name, sets = f"{method} (quoted)", {key: value for key, value in figures.items() if isinstance(value, dict)}
         # A row that names no scale cannot be placed among several.
         own_scale = figures.get("scale", None if is_by_scale else _scale_of(groups[0]))

@@ -10,9 +10,11 @@ from pathlib import Path
 import srcaps_lib
 from srcaps_lib.entries import place_in_words
 from srcaps_lib.errors import CodeError, WorkbookError
+from srcaps_lib.models.building import SCALE_KEYWORDS
 
 _LIBRARY = Path(srcaps_lib.__file__).parent
 _PYTHON = Path(sysconfig.get_path("stdlib"))
+HOW_TO_TAKE_THE_SCALE = f"To get its scale, a model must name one of these keywords: {', '.join(SCALE_KEYWORDS)}."
 # By a part of the message that torch gives.
 _LIKELY_CAUSES = {
     "must match the size": "Two tensors that are combined there differ in shape.",
@@ -23,6 +25,7 @@ _LIKELY_CAUSES = {
     "on the same device": "A tensor stays on the CPU, so make it a buffer, or move it to the input's device.",
     "halted; None in sys.modules": "Two folders of `code` have that module. Import it at the top of its file.",
     "No module named 'basicsr'": "Only its registry has a stand-in. Install it, or copy the helpers into your file.",
+    "unexpected keyword argument 'scale'": HOW_TO_TAKE_THE_SCALE,
     "BFloat16": "It does not work in bf16, so set precision to float32.",
 }
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import pandas as pd
 from torch import nn
 
-from srcaps_lib.errors import SettingsError, unknown
+from srcaps_lib.errors import DataError, SettingsError, unknown
 from srcaps_lib.metrics.scoring import MetricKey
 from srcaps_lib.models.layers import Bicubic
-from srcaps_lib.upscale.loading import check_is_testable, load_as_set
+from srcaps_lib.upscale.loading import check_is_testable, kept_step, load_as_set
 from srcaps_lib.upscale.probe_picture import try_pixel_ranges
 from srcaps_lib.upscale.scoring import metric_versions, network_method, score_set
 from srcaps_lib.workbook import paths
@@ -90,7 +90,7 @@ def _open(arm: str, source: str, settings: Settings, tests: tuple[ImageSet, ...]
         return [
             _of_network(arm, open_network(str(run.folder), settings, tests), settings, run.config.seed) for run in runs
         ]
-    if runs or path.is_file():
+    if runs or path.is_file() or kept_step(path):
         return [_of_network(arm, open_network(source, settings, tests), settings)]
     if path.is_dir():
         readers = {images.name: output_reader(path, images) for images in tests}
@@ -172,7 +172,10 @@ def compare_methods(settings: Settings, modules: Mapping[str, nn.Module] | None 
         for images in tests:
             task = replicate.arm, replicate.seed, images.name
             progress.update(task, 0, replicate.arm)
-            tables.append(score_set(method, images, metrics, find_device(settings.device)))
+            try:
+                tables.append(score_set(method, images, metrics, find_device(settings.device)))
+            except DataError as error:
+                raise DataError(f"{replicate.arm} cannot be scored on {images.name}. {error}") from error
             progress.finish(task, f"{replicate.arm} on {images.name}: scored")
         replicates.append(replace(replicate, scores=pd.concat(tables)))
 
