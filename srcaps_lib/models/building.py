@@ -22,7 +22,7 @@ NO_VARIANT = "none"
 SCALES = (2, 3, 4)
 SIZES = ("tiny", "small", "paper")
 SCALE_KEYWORDS = ("scale", "upscale", "upscale_factor", "upscaling_factor", "scale_factor", "up_scale")
-_COLOUR_KEYWORDS = ("num_in_ch", "num_out_ch")  # BasicSR's classes require these.
+COLOUR_KEYWORDS = ("num_in_ch", "num_out_ch")  # BasicSR's classes require these.
 
 # An entry is called with the scale and its options, and returns an nn.Module.
 MODELS: dict[str, Callable[..., nn.Module]] = {
@@ -47,7 +47,7 @@ def _factory(name: str) -> Callable[..., nn.Module]:
 def _fixed_arguments(factory: Callable[..., nn.Module], scale: int) -> dict[str, int]:
     """Those that are not the user's to choose."""
     keywords = keywords_of(factory)
-    arguments = {name: COLOURS for name in _COLOUR_KEYWORDS if keywords.get(name) is REQUIRED}
+    arguments = {name: COLOURS for name in COLOUR_KEYWORDS if keywords.get(name) is REQUIRED}
     candidates = [name for name in SCALE_KEYWORDS if name in keywords] or ["scale"]
     # Beside `upscale=4`, a `scale=0.1` is something else.
     whole = [name for name in candidates if not isinstance(keywords.get(name), float)]

@@ -9,14 +9,16 @@ import torch
 from torch.optim.lr_scheduler import CosineAnnealingLR, LinearLR, MultiStepLR
 
 from srcaps_lib import ablate, evaluate
-from srcaps_lib.errors import CodeError, SettingsError
+from srcaps_lib.errors import CodeError, SettingsError, StorageError
 from srcaps_lib.losses import build_loss
 from srcaps_lib.models import MODELS, build_model
 from srcaps_lib.optimizers import SCHEDULES
+from srcaps_lib.report.paper.tables import comparison_table
 from srcaps_lib.upscale import load_model
 from srcaps_lib.workbook.own_code.code_files import run_code
 from srcaps_lib.workbook.settings import read_request
 from tests.helpers import first_jobs, interrupt, one_job, train_one
+from tests.own_code.networks import Plain
 
 ARCHITECTURE = """
 from basicsr.utils.registry import ARCH_REGISTRY
@@ -40,16 +42,17 @@ def write(files):
         {"my_arch.py": ARCHITECTURE},
         {"my_arch.py": ARCHITECTURE.replace("basicsr.", "traiNNer.").replace("register()", "register(suffix='x')")},
         {"my_arch.py": ARCHITECTURE.replace("basicsr.", "..").replace("register()", "register")},
+        {"my_arch.py": ARCHITECTURE.replace("Y\n", "Y, LOSS_REGISTRY\n") + "@LOSS_REGISTRY.register()\nclass L: pass"},
         {"my_arch.py": "import other_arch", "other_arch.py": ARCHITECTURE},
         {"my_arch.py": "from .other_arch import EDSR\nfrom . import other_arch", "other_arch.py": ARCHITECTURE},
     ],
-    ids=["plain", "a fork", "relative", "imported", "beside it"],
+    ids=["plain", "a fork", "relative", "with a loss", "imported", "beside it"],
 )
 def test_a_registered_class_is_a_model_and_ours_of_that_name_stays(files):
     write({f"archs/{name}": text for name, text in files.items()})
     run_code(["archs/my_arch.py"])
     assert build_model("EDSR", 3).shuffle.upscale_factor == 3 and MODELS["edsr"].__module__.startswith("srcaps_lib")
-    assert "basicsr" not in sys.modules
+    assert "basicsr" not in sys.modules and "L" not in MODELS
 
 
 def test_an_installed_basicsr_gives_its_helpers_and_keeps_its_own_registry(monkeypatch):
@@ -88,6 +91,7 @@ def test_such_a_file_trains_on_workers(brief):
         ({"schedule": "halving", "milestones": "5,8,15"}, lambda optimizer: MultiStepLR(optimizer, [5, 8, 15], 0.5)),
         ({"schedule": "halving", "milestones": 7}, lambda optimizer: MultiStepLR(optimizer, [7], 0.5)),
         ({"schedule": "constant", "warm_up": 4}, lambda optimizer: LinearLR(optimizer, 1 / 4, total_iters=3)),
+        ({"warm_up": 0}, lambda optimizer: LinearLR(optimizer, 19.5 / 20, 0.5 / 20, total_iters=19)),
     ],
 )
 def test_schedules_give_torchs_rates(tiny, settings, torchs):
@@ -106,6 +110,9 @@ def test_schedules_give_torchs_rates(tiny, settings, torchs):
         ({"warm_up": 0.1}, "warm_up counts steps"),
         ({"schedule": "halving", "milestones": [0.5, 0.75]}, "milestones counts steps"),
         ({"schedule": "cosine", "least_rate": 0.01}, "least_rate is a rate from 0 to 0.0001"),
+        ({"warm_up": 30, "steps": 30}, "warm_up has 30, but the run ends after 30 steps"),
+        ({"schedule": "halving", "milestones": "10,250000", "steps": 30}, "milestones has 250,000"),
+        ({"upscaling_factor": 4}, "Set scale"),
         ({"least_rate": 1e-6}, "keyword of the schedule cosine"),
         ({"schedule": "backward"}, "must give a share"),
     ],
@@ -114,6 +121,25 @@ def test_a_schedule_that_was_not_meant_is_refused(tiny, settings, words):
     SCHEDULES["backward"] = lambda step, steps: 1 - step / 2
     with pytest.raises(SettingsError, match=words):
         one_job(tiny(**settings))
+
+
+@pytest.mark.parametrize("name", ["cosine", "halving"])
+def test_a_warm_up_rises_linearly_to_the_rate_and_then_the_schedule_takes_over(name):
+    shares = [SCHEDULES[name](step, 30, warm_up=10) for step in range(30)]
+    assert shares[:10] == pytest.approx(np.linspace(0.1, 1, 10))
+    assert shares[10:] == [SCHEDULES[name](step, 30) for step in range(10, 30)]
+
+
+def test_a_long_recipe_runs_as_a_smoke_test(tiny):
+    recipe = one_job(tiny(schedule="halving", milestones="250000,400000", warm_up=1000, steps=8)).recipe
+    assert recipe.schedule(7, 8) == 0.008
+
+
+@pytest.mark.parametrize("build", [lambda sr_rate=4: Plain(sr_rate), lambda **options: Plain(options.get("up", 4))])
+def test_a_model_that_misses_its_scale_is_told_the_keywords(tiny, build):
+    MODELS["mine"] = build
+    with pytest.raises(CodeError, match="these keywords: scale, upscale"):
+        one_job(tiny(model="mine", scale=2))
 
 
 def test_the_unnormalised_fft_loss_is_the_fields():
@@ -134,6 +160,8 @@ def test_kept_weights_are_those_of_their_step_and_open_as_methods(tiny):
     methods = {"kept": str(long.folder / "step-2.safetensors"), "short": str(short.folder), "long": str(long.folder)}
     psnr = evaluate(methods=methods, test_data="test", metrics="psnr", protocols="y").scores.groupby("arm").value.mean()
     assert psnr["kept"] == psnr["short"] != psnr["long"]
+    with pytest.raises(StorageError, match=r"has not kept step 3\. It has kept 2, 4"):
+        evaluate(methods=str(long.folder / "step-3.safetensors"), test_data="test")
 
 
 @pytest.mark.parametrize("notebook", ["train", "ablation", "baselines"])
@@ -168,6 +196,10 @@ def test_quoted_figures_read_alike_from_a_file_and_a_mapping():
         ("method,dataset,psnr\nRCAN,Set5,32.63/0.9002", "where a number"),
         ("method,dataset,psnr\nRCAN,Set5,32.63\nRCAN,Set5,38.27", "twice"),
         ("method,dataset,pnsr\nRCAN,Set5,32.63", "closest is 'psnr'"),
+        ("method,dataset,psnr,params\nRCAN,Set5,32.63,16M", "closest is 'parameters'"),
+        ("method,dataset,psnr,year\nRCAN,Set5,32.63,2018", "remove that. Columns are"),
+        ("method,dataset,psnr,ssim\nRCAN,Set5,0.9,32.63", "swapped"),
+        ("method,scale,dataset,psnr\nRCAN,2,Set5,38.27\nRCAN,,B100,27.77", "not on B100"),
         ("", "cannot be read"),
     ],
 )
@@ -175,3 +207,12 @@ def test_a_faulty_table_of_quoted_figures_is_refused(text, words):
     Path("a.csv").write_text(text)
     with pytest.raises(SettingsError, match=words):
         read_request({"quoted": "a.csv"})
+
+
+def test_one_method_is_quoted_at_two_scales(small_data):
+    Path("a.csv").write_text("method,scale,dataset,psnr,ssim\nRCAN,2,test,38.27,–\nRCAN,x4,test,32.63,—", "utf-8")
+    report = evaluate(methods="bicubic", test_data="test", metrics="psnr", protocols="y", across="scale=2,4")
+    quoted = read_request({"quoted": "a.csv"}).settings.quoted
+    assert read_request({"quoted": str(quoted)}).settings.quoted == quoted
+    rows = [[cell.text for cell in block[-1].values()] for block in comparison_table(report.groups, quoted).blocks]
+    assert {"RCAN (quoted)", "×2", "38.27"} <= set(rows[0]) and {"RCAN (quoted)", "×4", "32.63"} <= set(rows[1])

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from srcaps_lib.errors import CodeError
 from srcaps_lib.images.resizing import resize
+from srcaps_lib.workbook.own_code.faults import HOW_TO_TAKE_THE_SCALE
 
 PROBE_SIDE = 32  # Networks that work in windows, or at several scales, refuse much less.
 _ROUNDING = 1e-4  # Of the output's contrast, which for a picture is a fortieth of a grey level.
@@ -100,4 +101,6 @@ def check_output(output: Any, image: Tensor, scale: int, network: str) -> None:
         )
     if output.shape != expected:
         advice = " If it pads its input, it must crop its output." if output.shape[:2] == expected[:2] else ""
+        if advice and output.ndim == 4 and output.shape[3] % image.shape[3] == 0:
+            advice += f" Or it was built for another scale. {HOW_TO_TAKE_THE_SCALE}"
         raise CodeError(f"{network} turns {tuple(image.shape)} into {tuple(output.shape)}, not {expected}.{advice}")

@@ -12,15 +12,18 @@ from srcaps_lib.workbook.own_code.faults import is_users_file
 
 
 class _Registry:
-    def register(self, network: Any = None, suffix: str | None = None) -> Any:
+    def __init__(self, entries: dict[str, Any]) -> None:
+        self.entries = entries
+
+    def register(self, entry: Any = None, suffix: str | None = None) -> Any:
         """As a decorator, with or without brackets."""
-        if network is None:
+        if entry is None:
             return self.register
-        MODELS[network.__name__] = network
-        return network
+        self.entries[entry.__name__] = entry
+        return entry
 
     def get(self, name: str) -> Any:
-        return MODELS[name]
+        return self.entries[name]
 
 
 @contextmanager
@@ -34,7 +37,12 @@ def basicsr_imports() -> Iterator[None]:
             package = (importer.get("__package__") or "").partition(".")[0]
             # A checkout of BasicSR that is being imported keeps its own registry.
             if "ARCH_REGISTRY" in (fromlist or ()) and package != "basicsr":
-                return SimpleNamespace(ARCH_REGISTRY=_Registry())
+                # What goes into its other registries, such as LOSS_REGISTRY, is not used here.
+                found = {each: _Registry({}) for each in fromlist if each.endswith("_REGISTRY")}
+                if others := [each for each in fromlist if each not in found]:
+                    module = adapted(name, globals, locals, others, level)
+                    found |= {each: getattr(module, each) for each in others}
+                return SimpleNamespace(**found | {"ARCH_REGISTRY": _Registry(MODELS)})
             if level == 1 and not package:  # The files beside it stand for its package.
                 if not name:
                     return SimpleNamespace(**{each: usual(each) for each in fromlist})

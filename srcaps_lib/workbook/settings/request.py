@@ -7,6 +7,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from srcaps_lib.errors import SettingsError, unknown
+from srcaps_lib.models.building import COLOUR_KEYWORDS, SCALE_KEYWORDS
 from srcaps_lib.workbook.own_code.code_files import run_code
 from srcaps_lib.workbook.settings import keywords
 from srcaps_lib.workbook.settings.groups import Design, Workbook
@@ -106,13 +107,22 @@ def _of_whole_presets(parameters: dict[str, Any]) -> list[tuple[str, Any]]:
     return lines
 
 
+def _unknown_parameter(name: str, known: list[str]) -> str:
+    """Some come with the options of BasicSR's network_g."""
+    if name in SCALE_KEYWORDS and "scale" in known:
+        return f"Unknown parameter {name!r}. Set scale, and the model gets that as its {name}."
+    if name in COLOUR_KEYWORDS:
+        return f"Unknown parameter {name!r}. Leave it out, since every model gets three colours."
+    return str(unknown("parameter", name, known))
+
+
 def _used_by(notebook: str, typed: dict[str, Any], parameters: dict[str, Any]) -> dict[str, Any]:
     taken = parameters_of(notebook)
     problems = []
     for name, value in typed.items():
         if name in taken or (name, value) in _of_whole_presets(parameters):
             continue
-        problem = str(unknown("parameter", name, taken))
+        problem = _unknown_parameter(name, taken)
         problems.append(f"The {notebook} notebook has no {name}. {problem}" if name in FIELDS else problem)
     if problems:
         raise SettingsError("\n".join(problems))
@@ -122,7 +132,7 @@ def _used_by(notebook: str, typed: dict[str, Any], parameters: dict[str, Any]) -
 def _checked_request(parameters: dict[str, Any]) -> Request:
     known = [*FIELDS, *keywords.all_keywords()]
     if strangers := [name for name in parameters if name not in known]:
-        raise SettingsError("\n".join(str(unknown("parameter", name, known)) for name in strangers))
+        raise SettingsError("\n".join(_unknown_parameter(name, known) for name in strangers))
     design = checked(Design, {name: value for name, value in parameters.items() if name in Design.model_fields})
     listed = {}
     for name, value in parameters.items():
