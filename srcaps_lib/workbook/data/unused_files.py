@@ -87,13 +87,13 @@ def _folder_of_lr_copies(listing: Listing, scale: int) -> Path | None:
     hr_files = [pair.hr for pair in listing.pairs]
     named = _neighbours(hr_files[0].parent)
     related = [each for top in named for each in (top, *sorted(top.glob("*/")), *sorted(top.glob(f"*/*{scale}*/")))]
-    for folder in dict.fromkeys(related + _folders_near(hr_files[0].parent, scale)):
+    for folder in related or _folders_near(hr_files[0].parent, scale):
         with suppress(OSError, Image.DecompressionBombError):
-            pictures, is_related = image_files(folder), folder in related
-            if pictures and (is_related or math.isclose(len(pictures), len(hr_files), rel_tol=0.25)):
+            pictures = image_files(folder)
+            if pictures and (related or math.isclose(len(pictures), len(hr_files), rel_tol=0.25)):
                 wanted = {tuple(side // scale for side in _sides(path)) for path in hr_files[:_SAMPLE]}
                 fitting = [tuple(_sides(path)) in wanted for path in pictures[:_SAMPLE]]
-                if folder != hr_files[0].parent and (any(fitting) if is_related else 2 * sum(fitting) > len(fitting)):
+                if folder != hr_files[0].parent and (any(fitting) if related else 2 * sum(fitting) > len(fitting)):
                     return folder
     return None
 
