@@ -65,4 +65,6 @@ def test_the_lock_pins_all_that_make_installs_and_names_no_place():
 
 def test_nothing_private_is_imported_from_torch_at_start_up():
     private = re.compile(r"^(from|import) torch[\w.]*(\._| import _)", re.MULTILINE)
-    assert [path.name for path in (ROOT / "srcaps_lib").rglob("*.py") if private.search(path.read_text())] == []
+    sources = {path: path.read_text() for path in (ROOT / "srcaps_lib").rglob("*.py")}
+    assert [path.stem for path, text in sources.items() if private.search(text)] == ["operation_watchers"]
+    assert not any(re.search(r"^(from|import) .*operation_watchers", text, re.MULTILINE) for text in sources.values())

@@ -64,7 +64,7 @@ def test_training_improves_on_its_start(tiny):
 def test_every_loss_and_variant_ends_differently_from_the_control(tiny):
     losses = [name for name in LOSSES if name not in ("l1", "lpips")]
     variants = [name for name in VARIANTS if name != "pixel_range"]  # That one is for weights trained on other pixels.
-    results = results_of(tiny(loss=losses, variant=variants, seeds=1))
+    results = results_of(tiny(loss=losses, variant=variants, seeds=1, learning_rate=3e-3, metrics="psnr"))
     starts = results.history[results.history.step == 0].set_index("arm").validation_psnr.drop("interpolation_skip")
     assert starts.max() - starts.min() < 1e-3
     assert len(results.effects) == results.effects["mean"].nunique() == len(losses) + len(variants)

@@ -1,26 +1,19 @@
 """What a network costs, counted as the field counts it."""
 
-import math
-import re
 import statistics
 import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
-from torch.utils.flop_counter import flop_registry
 
 from srcaps_lib.workbook.networks.probing import copy_of, device_of, evaluating, harsh_picture
 
 OUTPUT_HEIGHT, OUTPUT_WIDTH = 720, 1280
 PROBE_SIDE = 64  # Every usual window divides it.
-_COSTLY = re.compile("fft|rnn|lstm|gru|trilinear|cdist|grid_sampler|linalg_(?!vector)|::(add)?mv|::dot|addbmm|sparse")
 _LEAST_REPEATS, _MOST_REPEATS, _ENOUGH_SECONDS = 3, 15, 0.1
 
 
@@ -29,38 +22,16 @@ def count_parameters(model: nn.Module) -> int:
     return sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
 
 
-class _DataFlow(TorchDispatchMode):
-    """Follows which of some tensors each piece of memory was computed from."""
-
-    def __init__(self, origins: list[Tensor]) -> None:
-        super().__init__()
-        self.own = {each: {each} for each in origins}
-        self.sources = {each.untyped_storage()._cdata: {each} for each in origins}
-        self.numbers: list[set[Tensor]] = []  # The sources of each one that Python has read.
-
-    def sources_of(self, values: Any) -> set[Tensor]:
-        tensors = (each for each in tree_leaves(values) if isinstance(each, Tensor) and not each.is_sparse)
-        found = (self.own.get(each) or self.sources.get(each.untyped_storage()._cdata, ()) for each in tensors)  # type: ignore[call-overload]
-        return set().union(*found)
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result, sources = func(*args, **kwargs or {}), self.sources_of((args, kwargs))
-        if isinstance(result, int | float):
-            self.numbers.append(sources)
-        for each in tree_leaves(result):
-            if isinstance(each, Tensor) and not each.is_sparse:
-                self.sources[each.untyped_storage()._cdata] = sources
-        return result
-
-
 def deployed_parameters(model: nn.Module) -> int:
     """Those that its output depends on in eval mode. Branches that it has only for training do not count."""
+    from srcaps_lib.workbook.networks.operation_watchers import DataFlow
+
     model = copy_of(model).eval()
     weights = list(model.parameters())
     for each in weights:
         each.requires_grad_(each.is_floating_point())
     image = harsh_picture(PROBE_SIDE, PROBE_SIDE).to(device_of(model))
-    with _DataFlow([image, *weights]) as flow, torch.enable_grad(), warnings.catch_warnings(action="ignore"):
+    with DataFlow([image, *weights]) as flow, torch.enable_grad(), warnings.catch_warnings(action="ignore"):
         output = model(image)
     # The flow sees what has no gradient, and autograd sees through kernels that are not torch's.
     used = flow.sources_of(output).union(_leaves_of(output), *flow.numbers)
@@ -92,31 +63,10 @@ def _unfused_attention() -> Iterator[None]:
         torch.backends.mha.set_fastpath_enabled(was_enabled)
 
 
-class _Counter(TorchDispatchMode):
-    """Counts convolutions and matrix products, attention's among them, by torch's own formulas."""
+def _counted(model: nn.Module, image: Tensor) -> OperationCounter:
+    from srcaps_lib.workbook.networks.operation_watchers import OperationCounter
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.multiply_adds, self.uncounted = 0, set[str]()
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, formula = kwargs or {}, flop_registry.get(func.overloadpacket)
-        if formula is None and func.namespace == "aten":
-            with self:  # Under inference_mode, a linear layer arrives as one operation.
-                if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
-                    return result
-        result = func(*args, **kwargs)
-        if formula:
-            self.multiply_adds += formula(*args, **kwargs, out_val=result) // 2
-        elif func.name() == "torchvision::deform_conv2d":
-            self.multiply_adds += result.numel() * math.prod(args[1].shape[1:])
-        elif func.namespace not in ("aten", "prim", "profiler") or _COSTLY.search(func.name()):
-            self.uncounted.add(func.overloadpacket.__name__.strip("_"))
-        return result
-
-
-def _counted(model: nn.Module, image: Tensor) -> _Counter:
-    with _Counter() as counter, _unfused_attention(), torch.no_grad(), evaluating(model):
+    with OperationCounter() as counter, _unfused_attention(), torch.no_grad(), evaluating(model):
         model(image)
     return counter
 

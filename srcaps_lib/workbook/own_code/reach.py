@@ -283,8 +283,9 @@ class Reach:
 def _users_sources(top: str) -> list[Path]:
     """The files of a package or a module, without running them."""
     spec = PathFinder.find_spec(top)
-    places = (spec.submodule_search_locations or [spec.origin]) if spec and top != "srcaps_lib" else []
-    own = [Path(place) for place in places if place and is_users_file(place)]
+    if spec is None or top == "srcaps_lib":
+        return []
+    own = [Path(place) for place in spec.submodule_search_locations or [str(spec.origin)] if is_users_file(place)]
     return sorted(path for place in own for path in (place.rglob("*.py") if place.is_dir() else [place]))
 
 
