@@ -109,6 +109,7 @@ def test_the_command_repeats_the_settings(tiny):
         test_data="my $set",
         ema="none,0.9",
         across="train_data=a,b c",
+        train_data=None,
         arms={"a b": {"learning_rate": 1e-5, "loss": "l2"}},
         reduction=4,
     )

@@ -13,7 +13,7 @@ from srcaps_lib.workbook.settings import keywords
 from srcaps_lib.workbook.settings.groups import Design, Workbook
 from srcaps_lib.workbook.settings.lists import can_be_listed, listed_values
 from srcaps_lib.workbook.settings.presets import SHIPPED_PRESETS, preset_chain, preset_files, preset_values
-from srcaps_lib.workbook.settings.reading import items, read_params, with_named_files
+from srcaps_lib.workbook.settings.reading import as_number, items, read_params, with_named_files
 from srcaps_lib.workbook.settings.roles import STUDIES, TRAINERS, Role
 from srcaps_lib.workbook.settings.settings import DECLARATIONS, FIELDS, Settings, checked, has_role, with_changes
 
@@ -41,6 +41,16 @@ class Request:
             return self.lists[name]
         return (self.settings.value_of(name),) if name in self.settings.given else ()
 
+    @property
+    def overridden(self) -> str | None:
+        """The setting that `across` varies, if it was also set to a value that no condition has."""
+        varied, _, listed = (self.design.across or "").partition("=")
+        values = [as_number(value.lower()) for value in items(listed)]
+        for name, value in self.parameters.items():
+            if name.lower() == varied.strip().lower() and name not in self.lists:
+                return None if all(as_number(str(item).lower()) in values for item in items(value)) else name
+        return None
+
     def changed(self, **changes: Any) -> "Request":
         return _checked_request(with_changes(self.parameters, changes))
 
@@ -50,7 +60,7 @@ class Request:
         kept = {
             name: value
             for name, value in self.parameters.items()
-            if name in taken and not has_role(name, Role.OPERATIONAL)
+            if name in taken and name != self.overridden and not has_role(name, Role.OPERATIONAL)
         }
         shipped = [name for name in preset_chain(self.settings.preset) if name in SHIPPED_PRESETS]
         return kept | {"preset": shipped[0] if shipped else FIELDS["preset"].default}
@@ -75,6 +85,12 @@ def read_request(parameters: dict[str, Any], notebook: str | None = None) -> Req
     if notebook and notebook not in TRAINERS:
         preset = {name: value for name, value in preset.items() if _serves(notebook, name)}
     request = _checked_request(preset | typed)
+    name = request.overridden
+    if notebook and name in typed and name in parameters and (name, typed[name]) not in _of_whole_presets(parameters):
+        raise SettingsError(
+            f"{name} is set to {typed[name]}, but across {request.design.across} gives it other values. "
+            f"Leave out {name}, and put that value in across."
+        )
     if notebook and notebook not in STUDIES and request.lists:
         name, values = next(iter(request.lists.items()))
         raise SettingsError(
