@@ -158,7 +158,8 @@ def _enlarged_images(conditions: list[Results]) -> Attachments:
 
 
 def of_analysis(request: Request, groups: list[Results], notes: list[str], studies: list[StudyRecord]) -> Report:
-    views: dict[str, View] = {"inventory": partial(surveys.inventory, groups, notes)}
+    finding = surveys.finding(groups, studies)
+    views: dict[str, View] = {"inventory": partial(surveys.inventory, groups, notes, finding)}
     views |= _views(studies, surveys.studies)
     for view in (
         *(answers.leaderboard, answers.effects, learning.learning_curves, costs.quality_against_cost),
@@ -166,9 +167,7 @@ def of_analysis(request: Request, groups: list[Results], notes: list[str], studi
     ):
         views[view.__name__] = partial(surveys.each_group, groups, view)
     views["limits"] = partial(surveys.each_group, groups, lambda results: limits.limits([results]))
-    report = Report(
-        "analysis", "Analysis of stored runs", surveys.count(groups), request, views, list(views)[:4], groups
-    )
+    report = Report("analysis", "Analysis of stored runs", finding, request, views, list(views)[:4], groups)
     if groups:
         # The largest group, with the other test sets that its runs were scored on.
         first_runs = {replicate.run for replicate in groups[0].replicates} - {None}

@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+import unicodedata
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from itertools import groupby
@@ -27,22 +28,29 @@ _NEEDS_A_PACKAGE = re.compile(
 )
 
 
-def _as_code(character: str) -> str:
-    """What the standard fonts lack prints as its code, such as [U+4E2D]."""
-    return f"{{[}}U+{ord(character):04X}]"
-
-
 @cache
-def _latex_encoder() -> Any:
+def _latex_commands() -> dict[int, str]:
+    """By the codes of the characters that they print."""
     from pylatexenc import latexencode  # Only here, so that a machine that just trains can do without it.
 
     known = latexencode.get_builtin_uni2latex_dict()
     commands = {code: command for code, command in known.items() if not _NEEDS_A_PACKAGE.search(command)}
-    commands |= {ord(character): command for character, command in _PLAIN_LATEX.items()}
-    return latexencode.UnicodeToLatexEncoder(
-        conversion_rules=[latexencode.UnicodeToLatexConversionRule(latexencode.RULE_DICT, commands)],
-        unknown_char_policy=_as_code,
-        unknown_char_warning=False,
+    return commands | {ord(character): command for character, command in _PLAIN_LATEX.items()}
+
+
+@cache
+def _latex_encoder() -> Any:
+    from pylatexenc import latexencode
+
+    rule = latexencode.UnicodeToLatexConversionRule(latexencode.RULE_DICT, _latex_commands())
+    return latexencode.UnicodeToLatexEncoder(conversion_rules=[rule])
+
+
+def _printable(text: str) -> str:
+    """In one line. What the standard fonts lack becomes its code, such as [U+4E2D]."""
+    return "".join(
+        character if " " <= character <= "~" or ord(character) in _latex_commands() else f"[U+{ord(character):04X}]"
+        for character in unicodedata.normalize("NFC", " ".join(text.split()))
     )
 
 
@@ -52,14 +60,16 @@ def markdown_text(text: str) -> str:
 
 def latex_text(text: str) -> str:
     """In ASCII, which every engine reads."""
-    escaped = _latex_encoder().unicode_to_latex(" ".join(text.split()))
+    escaped = _latex_encoder().unicode_to_latex(_printable(text))
+    escaped = escaped.replace("]{[}U+", r"]\hspace{0pt plus 1em}{[}U+")  # A line may end between two codes.
     unjoined = re.sub(r"([-,])(?=\1)", r"\1{}", escaped)  # Two would become a dash, or a low quote.
     return re.sub(r"(?<!\S)-(?=\d)", "$-$", unjoined)
 
 
 TICK, ABSENT = "✓", "–"
 _CELL_WIDTH, _HEADING_WIDTH = {"l": 24, "c": 16}, 8  # In letters. Longer texts take more lines in LaTeX.
-_LONG_WORD = re.compile(r"\S{22}(?=\S{3})")
+_LONG_WORD = re.compile(r"\S{25,}")
+_PART_OF_A_WORD = re.compile(r".{1,24}$|.{1,23}[-/_+*=\]]|.{24}")  # It ends at a sign, if it has one.
 # The table is set in the largest of these ways that fits the line.
 _FITTING = r"""\sbox0{\resulttable}%
 \ifdim\wd0>\linewidth \tabcolsep=3pt \sbox0{\footnotesize\resulttable}\fi
@@ -105,8 +115,9 @@ def _flat_headings(table: Table) -> list[str]:
 
 def _latex_lines(text: str, width: int, alignment: str) -> str:
     """A protocol and its unit stay together, and only a very long word is broken."""
-    text = re.sub(r"\(\w+, \w+\)", lambda found: found[0].replace(" ", "\N{NO-BREAK SPACE}"), text)
-    lines = list(map(latex_text, textwrap.wrap(_LONG_WORD.sub(r"\g<0> ", text), width, break_long_words=False)))
+    text = re.sub(r"\(\w+, \w+\)", lambda found: found[0].replace(" ", "\N{NO-BREAK SPACE}"), _printable(text))
+    text = _LONG_WORD.sub(lambda word: " ".join(_PART_OF_A_WORD.findall(word[0])), text)
+    lines = list(map(latex_text, textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False)))
     if len(lines) < 2:
         return "".join(lines)
     return rf"\begin{{tabular}}{{@{{}}{alignment}@{{}}}}" + r"\\".join(lines) + r"\end{tabular}"

@@ -89,7 +89,7 @@ def headline(results: Results) -> tuple[str, str]:
 def below_bicubic(results: Results) -> list[str]:
     """Of methods that were only scored, those that do worse by a difference that shows when it is printed."""
     sign, digits = 1 if results.metric.higher_is_better else -1, 3 if results.metric.unit == "dB" else 6
-    rows = results.primary_rows
+    rows = results.primary_rows[~results.primary_rows.arm.isin(results.smoke_tests)]
     return list(rows.arm[(sign * (rows["mean"] - results.bicubic_score)).round(digits) < 0])
 
 
@@ -120,17 +120,17 @@ def _troubles(results: Results) -> str:
         rate = run.config.recipe.budget.learning_rate
         parts.append(
             f"A run of {_names(results, blown)} blew up by step {run.blow_up:,}, at the rate {rate:g}, so "
-            f"it gets no verdict. Try -p learning_rate {rate / 2:g}"
+            f"it gets no verdict. Try {results.how_to_set('learning_rate', f'{rate / 2:g}')}"
         )
     controls = [
         arm for arm in results.still_linear if arm in results.controls.values() and arm not in (*untrained, *blown)
     ]
     if controls:
-        steps = results.runs[controls[0]][0].config.recipe.budget.steps
+        steps = results.judged_runs[controls[0]][0].config.recipe.budget.steps
         parts.insert(
             0,
             f"No verdict: after {steps:,} steps, {_name(results, controls[0])} has not clearly passed the best "
-            f"linear filter. Train longer, with -p steps {4 * steps}",
+            f"linear filter. Train longer, with {results.how_to_set('steps', str(4 * steps))}",
         )
     if unfinished:
         parts.append(f"Failed: not every run of {_names(results, unfinished)} finished")
@@ -158,7 +158,8 @@ def _answer(results: Results) -> tuple[str, str]:
         return "", f"{results.name(row.arm)} scores {_score(results, row['mean'])}"
     if len(effects) > 1 and judges(results):
         counts = effects.verdict.value_counts()
-        return "", f"Of {len(effects)} comparisons: " + ", ".join(f"{counts[k]} {k}" for k in _VERDICTS if k in counts)
+        kinds = [f"{counts[kind]} {kind or 'without a verdict'}" for kind in (*_VERDICTS, "") if kind in counts]
+        return "", f"Of {len(effects)} comparisons: {', '.join(kinds)}"
 
     row = next(effects.sort_values("difference", ascending=not metric.higher_is_better).itertuples())
     arm, control, change = results.name(row.arm), _name(results, row.control), amount(row.difference, metric)
@@ -266,9 +267,9 @@ def _of_the_control(results: Results) -> Iterator[str]:
 
 
 def _of_the_linear_filter(results: Results) -> Iterator[str]:
-    if results.still_linear:
-        linear = results.primary_rows.set_index("arm")["mean"][LINEAR_FILTER]
-        arms = some([_name(results, arm) for arm in results.still_linear])
+    """An arm that fell, or that blew up, is below it for another reason."""
+    if stuck := [arm for arm in results.still_linear if arm not in (*results.shortfalls, *results.blown_up)]:
+        linear, arms = results.mean(LINEAR_FILTER), some([_name(results, arm) for arm in stuck])
         yield (
             f"The best linear filter for these training pictures scores {_score(results, linear)}. Many networks learn "
             f"it first, and gain more only later, so what {arms} can do may not show yet."

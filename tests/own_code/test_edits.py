@@ -13,6 +13,8 @@ from srcaps_lib.losses import LOSSES
 from srcaps_lib.models import VARIANTS
 from srcaps_lib.models.building import MODELS
 from srcaps_lib.workbook.own_code.code_files import HAVE_RUN
+from srcaps_lib.workbook.runs.finding import changes_since
+from srcaps_lib.workbook.runs.run import Run
 from srcaps_lib.workbook.speed.shortcuts import put_channels_last, route_on_products
 from srcaps_lib.workbook.workers.completion import complete
 from srcaps_lib.workbook.workers.pickling import check_arrived_whole, pack, unpack
@@ -95,6 +97,17 @@ def test_an_edited_value_is_another_run_and_a_comment_is_not(tiny, text):
     assert first.run.is_done and one_job(tiny(**write_idea(text, 0.9), steps=1)).run != first.run
     commented = "\n# Why.\n\n" + text.replace(":\n    ", ':\n    "What it does."\n    ', 1) + "  # So."
     assert one_job(tiny(**write_idea(commented, 0.8), steps=1)).run == first.run
+
+
+def test_retraining_is_explained_by_the_closest_run(brief, capsys):
+    text = 'import limits\nLOSSES["mine"] = lambda sr, hr, progress: limits.BY * late(sr, hr, progress, limits.AT)'
+    runs = []
+    for content in ("AT, BY = 0.8, 1", "AT, BY = 0.95, 2.5", "AT, BY = 0.8, 3.125"):
+        capsys.readouterr()
+        Path("limits.py").write_text(content)
+        runs += train(**brief, **write_idea(text, None), steps=1).runs
+    assert f"since {runs[0].parent.name}, this has changed: limits.BY of the loss mine." in capsys.readouterr().out
+    assert "resumed" in changes_since(Run(runs[0]), Run(runs[0]).config.pieces)
 
 
 def test_an_edit_in_an_imported_file_counts_and_is_named(brief, capsys):

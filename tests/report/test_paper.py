@@ -7,6 +7,7 @@ import subprocess
 from dataclasses import replace
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import scipy.stats
 import torch
@@ -17,10 +18,11 @@ from srcaps_lib import ablate, analyse, evaluate, train
 from srcaps_lib.errors import SettingsError
 from srcaps_lib.images import read_image
 from srcaps_lib.models import MODELS
+from srcaps_lib.report import verdict_text
 from srcaps_lib.report.paper.methods import methods_paragraph
 from srcaps_lib.report.paper.tables import ablation_table, comparison_table
 from srcaps_lib.report.repeat import repeat_command
-from srcaps_lib.report.table_formats import as_latex
+from srcaps_lib.report.table_formats import Table, as_latex, latex_text
 from srcaps_lib.report.views.pictures import samples
 from srcaps_lib.workbook.studies.factors import factorial_effects, sweeps_of
 from tests.helpers import ROOT, picture, request_of, save, train_one, write_pictures
@@ -60,8 +62,17 @@ def test_the_comparison_marks_the_best_and_the_second_in_each_column(small_data)
 
 def test_a_tie_for_best_leaves_no_second(small_data):
     report = evaluate(methods={"a": "bicubic", "b": "bicubic", "c": Spectral()}, **SCORING)
-    (rows,) = comparison_table(report.groups, {}).blocks
-    assert [row["test", "PSNR (Y, dB)"].rank for row in rows] == [1, 1, 3]
+    table = comparison_table(report.groups, {})
+    assert [row["test", "PSNR (Y, dB)"].rank for row in table.blocks[0]] == [1, 1, 3]
+    assert "bold" in table.caption and "underlined" not in table.caption
+    assert "bold" not in comparison_table(evaluate(methods="bicubic", **SCORING).groups, {}).caption
+
+
+def test_the_headline_counts_every_comparison(brief, judged):
+    runs = ablate(**brief, loss="l2", steps=1, metrics="psnr", workers=1).runs
+    methods = {"a": runs[0].parent, "b": runs[-1].parent, "lone": "pretrained"}
+    _, sentence = verdict_text._answer(evaluate(methods=methods, **SCORING).groups[0])
+    assert re.fullmatch(r"Of 2 comparisons: 1 \w+, 1 without a verdict", sentence)
 
 
 def test_evaluating_across_scales_gives_each_method_those_that_it_has(small_data):
@@ -255,7 +266,8 @@ def test_the_tables_of_many_arms_fit_a_plain_page(brief):
     (results,) = ablate(**brief, **ideas, steps=1, metrics="psnr,ssim").groups
     table = ablation_table(results)
     assert [heading for _, heading in table.columns][:5] == ["Arm", "PSNR (Y, dB)", "SSIM (Y)", "Δ PSNR", "Changes"]
-    assert [row["", "Changes"].text for row in table.blocks[0]][:4] == ["", "0.1*sobel", "fft", "coordconv"]
+    changes = [row["", "Changes"].text for row in table.blocks[0]]
+    assert changes[:4] == ["", "loss=l1+0.1*sobel", "loss=l1+fft", "coordconv"]
     tables = as_latex(table) + "\n\n" + as_latex(comparison_table([results], {}))
     for packages in ("booktabs", "booktabs,graphicx"):
         start = rf"\documentclass{{article}}\usepackage{{{packages}}}\begin{{document}}"
@@ -268,6 +280,15 @@ def test_the_methods_paragraph_says_how_a_rate_was_chosen(brief):
     trials = replace(results, tunings={}, tuned_settings=set(), rate_trials=results.tunings)
     assert "It was chosen for each network on validation images, by trials of 2 steps" in methods_paragraph([trials])
     assert "It was a default" in methods_paragraph([replace(trials, rate_trials={})])
+
+
+def test_long_names_take_several_lines_and_break_at_a_sign():
+    names = ["均方误差" * 3, "MyNet-l1+0.05_fft_unnormalised-4800eea4dc/seed-0"]
+    table = as_latex(Table.of_frame(pd.DataFrame({"Arm": names, "Against": names})))
+    assert r"fft\_\\unnormalised-" in table and "U+5747" in table
+    start = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+    assert compiles(Path(), f"{start}{table}\n\n{latex_text(names[0])}\\end{{document}}")
+    assert "Overfull" not in Path("page.log").read_text()
 
 
 def test_any_name_compiles_as_text(tiny):

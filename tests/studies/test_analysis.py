@@ -8,6 +8,7 @@ import pytest
 import scipy.stats
 
 from srcaps_lib import ablate, analyse, evaluate, train
+from srcaps_lib.report.figures import colour_of
 from srcaps_lib.report.repeat import settings_section
 from srcaps_lib.workbook.studies import tuning
 from srcaps_lib.workbook.studies.results import VERDICT_NUMBERS
@@ -62,7 +63,7 @@ def test_a_tuned_study_of_two_budgets_is_repeated_in_verdicts_and_words(study, c
     report = analysed()
     assert verdicts(report) == verdicts(said) and [words[0] for words in verdicts(said).values()] == ["", "equivalent"]
     assert [group.has_verdicts for group in report.groups] == [True, False] and report.groups[0].margin == 5
-    assert "No verdict on test at steps=1 for srcaps l2" in str(report)
+    assert "No verdict on test at steps=1 for l2" in str(report)
     assert repr(report.show("studies")) == str(said)
     page = report.show("inventory", "studies").body
     assert "0.0002, is still at the edge of its grid" in page and "at the rate 0.0002 unless an arm names" in page
@@ -102,7 +103,7 @@ def test_what_stood_in_a_verdicts_way_stays_in_its_way(study, monkeypatch, obsta
     assert [group.still_linear != [] for group in report.groups] == [said.groups[0].still_linear != []]
 
 
-def test_a_folder_of_seeds_has_an_interval_against_a_method_that_has_none(study):
+def test_a_folder_of_seeds_has_an_interval_against_a_method_that_has_none(study, judged):
     seeds = ablate(**study, seeds=3).runs[0].parent
     for first, is_judged in (("pretrained", False), ("bicubic", True)):
         report = evaluate(methods={"first": first, "mine": seeds}, test_data="test", protocols="y", metrics="psnr")
@@ -112,6 +113,20 @@ def test_a_folder_of_seeds_has_an_interval_against_a_method_that_has_none(study)
         assert (row.difference_low, row.difference_high) == pytest.approx(interval)
         assert bool(row.verdict) == is_judged and "one seed" not in str(report)
         assert f"{interval.low:+.3f} to {interval.high:+.3f}" in str(report)
+
+
+def test_an_arm_keeps_the_name_and_the_colour_that_its_study_gave(study):
+    def looks(results):
+        return {results.name(arm): colour_of(results, arm) for arm in results.arms}
+
+    said = ablate(**study | {"loss": "l2,charbonnier"}, seeds=1, labels={"l2": "MSE", "bicubic": "Plain"})
+    report = analysed()
+    assert looks(report.groups[0]) == looks(said.groups[0]) and report.finding.endswith(said.finding)
+    assert "srcaps l2" in report.show("inventory").body and "FLIP" not in report.show("metric_agreement").body
+    assert "Base" in looks(analysed(labels={"control": "Base"}).groups[0])
+
+    ablate(**study, seeds=1, control_loss="charbonnier")
+    assert {"control (srcaps l1)", "control (srcaps charbonnier)", "l2"} < looks(analysed().groups[0]).keys()
 
 
 def test_clean_and_degraded_scores_are_told_apart(brief):

@@ -8,7 +8,7 @@ import pytest
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
-from srcaps_lib import ablate
+from srcaps_lib import ablate, analyse
 from srcaps_lib.metrics import METRICS
 from srcaps_lib.models import MODELS
 from srcaps_lib.optimizers import SCHEDULES
@@ -103,7 +103,7 @@ def test_the_linear_filter_is_the_least_squares_one(tiny):
     given = np.concatenate([sliding_window_view(lr, (7, 7), (1, 2)).reshape(-1, 49) for lr, _ in pairs])
     wanted = np.concatenate([hr[:, 6:-6:2, 7:-6:2].ravel() for _, hr in pairs])
     least = np.linalg.lstsq(np.pad(given, [(0, 0), (0, 1)], constant_values=1), wanted)[1].item()
-    linear = LinearFilter(images, "none")
+    linear = LinearFilter.fitted(images, "none")
     found = np.concatenate([linear(torch.tensor(lr).float()[None])[0, :, 6:-6:2, 7:-6:2].ravel() for lr, _ in pairs])
     assert least <= np.square(found - wanted).sum() < 1.1 * least
 
@@ -126,6 +126,8 @@ def test_a_run_that_blows_up_trains_again_at_a_lower_rate_unless_the_rate_is_the
     ours = only(ablate(**parameters).groups)
     assert not ours.blown_up and any("again at half the rate" in note for note in ours.notes)
     assert {job.recipe.budget.learning_rate for job in ours.jobs.values()} == {2.5e-3}
+    analysis = analyse(runs="all").groups[0]
+    assert len(analysis.runs) == 4 and [analysis.name(arm) for arm in analysis.controls] == ["l2"]
     users = only(ablate(**parameters, learning_rate=5e-3).groups)
     assert users.blown_up["control"].blow_up == 22 and users.obstacle("l2")
     assert users.jobs["l2"].recipe.budget.learning_rate == 5e-3

@@ -50,6 +50,15 @@ def _ranked(results: Results, measure: Measure) -> dict[str, Cell]:
     return {arm: cells.get(arm, Cell(ABSENT)) for arm in results.arms}
 
 
+def _about_marks(blocks: dict[str, dict[str, Row]]) -> list[str]:
+    """Only of those that the table has."""
+    ranks = {cell.rank for block in blocks.values() for row in block.values() for cell in row.values()}
+    if 1 not in ranks:
+        return []
+    second = ", and the second is underlined unless the best is a tie" if 2 in ranks else ""
+    return [f"The best measured score is in bold{second}."]
+
+
 def _score_column(results: Results, measure: Measure) -> tuple[str, str]:
     return _set_name(results, measure[0]), wording.metric_heading(results.metrics[measure[2]], measure[1])
 
@@ -82,7 +91,7 @@ def comparison_table(groups: list[Results], quoted: Quoted) -> Table:
     for (key, arm), cells in costs.items():
         blocks[key][arm] |= cells
 
-    caption = [] if groups[0].is_smoke_test else ["The best measured score is in bold, and the second is underlined."]
+    caption = _about_marks(blocks)
     if any(replicate.passes > 1 for results in groups for replicate in results.replicates):
         caption.append("A + marks a self-ensemble of eight flips and turns.")
     caption += _add_quoted(blocks, groups, quoted)
@@ -138,9 +147,7 @@ def results_table(results: Results) -> Table | None:
         for arm, cell in _ranked(results, measure).items():
             names = {("", "Test set"): Cell(dataset), ("", "Method"): Cell(results.name(arm))}
             block.setdefault(arm, names)["", heading] = cell
-    caption = f"Means over seeds{_under(results)}."
-    if not results.is_smoke_test:
-        caption += " For each set, the best is in bold and the second is underlined."
+    caption = " ".join([f"Means over seeds{_under(results)}, set by set.", *_about_marks(blocks)])
     return Table(caption, [list(block.values()) for block in blocks.values()]) if blocks else None
 
 
@@ -174,11 +181,14 @@ def _setting_columns(results: Results) -> dict[str, dict[str, str]]:
     columns = dict(_column_of(results, name, values) for name, values in factors_of(results).items())
     if len(columns) <= _MOST_SETTING_COLUMNS:
         return columns
+    factors = factors_of(results, splits_losses=False)
+    columns = dict(_column_of(results, name, values) for name, values in factors.items())
     changes = {}
     for arm in results.runs:
         control = results.controls[arm] if results.controls.get(arm) in results.runs else arm
-        changed = [_in_words(heading, cells[arm]) for heading, cells in columns.items() if cells[arm] != cells[control]]
-        changes[arm] = ", ".join(changed)
+        changed = [(heading, cells[arm]) for heading, cells in columns.items() if cells[arm] != cells[control]]
+        changed.sort(key=lambda change: not change[1])  # What it lacks comes last, or "no a, b" would deny both.
+        changes[arm] = ", ".join(_in_words(*change) for change in changed)
     return {_CHANGES: changes}
 
 

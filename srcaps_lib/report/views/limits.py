@@ -49,10 +49,10 @@ def _of_budget(conditions: list[Results]) -> Iterator[str]:
     if not last.jobs:
         yield "These runs are pooled after the fact, so take the verdicts as leads for a planned ablation."
     elif len(last.jobs) > 1:
-        remedy = "" if last.tunings else " An idea may want another rate: -p tune learning_rate finds each arm's own."
-        yield f"The arms were compared {verdict_text.fairness(last)}.{remedy}"
+        remedy = " An idea may want another rate: -p tune learning_rate finds each arm's own."
+        yield f"The arms were compared {verdict_text.fairness(last)}.{remedy if last.can_tune_the_rate else ''}"
         if len(conditions) == 1:
-            yield "An effect can fade or grow with training: -p across steps=... repeats this at several budgets."
+            yield "An effect can fade or grow with training: -p across steps=..., in place of steps, tries several."
     seeds = max(map(len, last.runs.values()))
     yield (
         f"Intervals over {seeds} seeds cover the luck of training, not the choice of test pictures."

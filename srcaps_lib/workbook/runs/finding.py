@@ -49,8 +49,14 @@ def run_for(outputs: Path, recipe: Recipe, seed: int, takes_any_code: bool) -> R
     return next(run for run in places if run not in stored)  # Other code may have resumed the one in its usual place.
 
 
+def closest_in_code(runs: list[Run], pieces: dict[str, str]) -> Run:
+    """The first of those in which the fewest pieces differ."""
+    return min(runs, key=lambda run: len({name for name, _ in run.config.pieces.items() ^ pieces.items()}))
+
+
 def changes_since(run: Run, pieces: dict[str, str]) -> str:
     """In words, the pieces of code that are not as they were when it was trained."""
     earlier = run.config.pieces
     edited = [name for name in earlier if pieces.get(name, earlier[name]) != earlier[name]]
-    return some(edited or [name for name in earlier if name not in pieces] or sorted(pieces.keys() - earlier.keys()))
+    changed = edited or [name for name in earlier if name not in pieces] or sorted(pieces.keys() - earlier.keys())
+    return some(changed) or "the code that resumed it under reuse any"  # A run records only the pieces that began it.

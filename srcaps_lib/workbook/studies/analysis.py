@@ -29,7 +29,7 @@ from srcaps_lib.workbook.studies.designs import BICUBIC, LINEAR_FILTER, check_la
 from srcaps_lib.workbook.studies.inventory import is_chosen, labels
 from srcaps_lib.workbook.studies.journal import StudyRecord, read_journal
 from srcaps_lib.workbook.studies.linear_filter import linear_filter_folder
-from srcaps_lib.workbook.studies.pairing import Pairing, pairing_of
+from srcaps_lib.workbook.studies.pairing import Pairing, names_from_studies, pairing_of
 from srcaps_lib.workbook.studies.results import Replicate, Results, VerdictCells
 
 Scored = list[tuple[Run, pd.DataFrame]]
@@ -87,7 +87,7 @@ def read_groups(request: Request) -> tuple[list[Results], list[str]]:
     groups.sort(key=lambda group: (sum(map(len, group.runs.values())), group.has_verdicts), reverse=True)
     notes += [note for group in groups for note in group.notes]
     if groups:
-        check_labels(settings, groups[0].arms)
+        check_labels(settings, [*groups[0].arms, *(name for study in journal for name in study.names.values())])
         groups[0] = replace(groups[0], crop=chosen_crop(settings.crop, groups[0].tests))
     return groups, list(dict.fromkeys(notes))
 
@@ -188,9 +188,10 @@ def _by_test_set(
         if all(replicate.failure for replicate in trained.values()):
             continue
 
-        replicates = [trained[key] for key in sorted(trained)]
         first_runs = {replicate.arm: replicate.run for replicate in trained.values() if replicate.run}
-        pairing = pairing_of(first_runs, journal, request.design)
+        pairing, names = pairing_of(first_runs, journal, request.design), names_from_studies(first_runs, journal)
+        order = list(dict.fromkeys([*names, *sorted(first_runs), *pairing.copies]))  # It decides the colours.
+        replicates = [trained[key] for key in sorted(trained, key=lambda key: (order.index(key[0]), key[1]))]
         replicates += [
             replace(replicate, arm=copy)
             for copy, arm in pairing.copies.items()
@@ -208,11 +209,11 @@ def _by_test_set(
         tests = cached.get(fingerprint)
         results = Results(
             replicates,
-            controls=pairing.controls,
+            controls={arm: pairing.controls[arm] for arm in order if arm in pairing.controls},
             primary=(name, *request.settings.primary),
             tests=(tests.subset(tests.entries, name, renamed_from=tests.name),) if tests else (),
             margin=request.settings.margin_in_use,
-            labels=request.settings.labels,
+            labels=_labels(names, pairing, request.settings.labels),
             look=max((study.look for study in pairing.studies), default=1),
             meter=meter,
             budget=_budget_in_words([run.config for run, _ in members]),
@@ -220,6 +221,15 @@ def _by_test_set(
             notes=pairing.notes,
         )
         yield _with_studies_verdicts(results, pairing, request.settings)
+
+
+def _labels(names: dict[str, str], pairing: Pairing, typed: dict[str, str]) -> dict[str, str]:
+    """The user may rename an arm by its study's name for it too."""
+    found = {arm: typed.get(name, name) for arm, name in names.items()} | typed
+    for copy, arm in pairing.copies.items():
+        control = pairing.controls[copy]
+        found.setdefault(copy, f"{found.get(arm, arm)}, against {found.get(control, control)}")
+    return found
 
 
 def _with_studies_verdicts(results: Results, pairing: Pairing, settings: Settings) -> Results:

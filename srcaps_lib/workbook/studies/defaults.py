@@ -155,7 +155,7 @@ def _still_linear(settled: list[Settled], plan: Plan, complete: Complete) -> str
         if not run_trials([{each.study.label(name): tuning}], complete) or tuning.problem:
             continue
         data = tuning.job(tuning.best).data
-        networks = LinearFilter(data.train, control.degradation), Bicubic(control.scale)
+        networks = LinearFilter.fitted(data.train, control.degradation), Bicubic(control.scale)
         linear, bicubic = (mean_psnr(network, data.validation) for network in networks)
         if not has_passed(tuning.scores[tuning.best], linear, bicubic, METRICS["psnr"], SAFE_SHARE):
             return control.model

@@ -29,9 +29,12 @@ from srcaps_lib.workbook.studies.caveats import history_in_words
 from srcaps_lib.workbook.studies.cost_meter import CostMeter
 from srcaps_lib.workbook.studies.crop_choice import chosen_crop
 from srcaps_lib.workbook.studies.designs import BICUBIC, Condition, check_labels
+from srcaps_lib.workbook.studies.inventory import labels
+from srcaps_lib.workbook.studies.linear_filter import LinearFilter, linear_filter_folder
 from srcaps_lib.workbook.studies.results import MEASURE, Replicate, Results
 
 _ANY_SCALE = "{scale}"
+_FIRST_FORMAT_WITH_A_FILTER = 4
 
 
 @dataclass(frozen=True)
@@ -61,8 +64,10 @@ def _notes(arm: str, network: nn.Module) -> list[str]:
     return notes
 
 
-def _of_network(arm: str, network: nn.Module, settings: Settings, seed: int | None = None) -> _Opened:
-    replicate = Replicate(arm, seed, network=network, origin=describe(network).origin)
+def _of_network(
+    arm: str, network: nn.Module, settings: Settings, run: Run | None = None, seed: int | None = None
+) -> _Opened:
+    replicate = Replicate(arm, seed, scored_run=run, network=network, origin=describe(network).origin)
     return _Opened(replicate, _notes(settings.labels.get(arm, arm), network))
 
 
@@ -88,10 +93,11 @@ def _open(arm: str, source: str, settings: Settings, tests: tuple[ImageSet, ...]
     path = paths.method_path(source)
     if len(runs := Run.at(path)) > 1:
         return [
-            _of_network(arm, open_network(str(run.folder), settings, tests), settings, run.config.seed) for run in runs
+            _of_network(arm, open_network(str(run.folder), settings, tests), settings, run, run.config.seed)
+            for run in runs
         ]
     if runs or path.is_file() or kept_step(path):
-        return [_of_network(arm, open_network(source, settings, tests), settings)]
+        return [_of_network(arm, open_network(source, settings, tests), settings, runs[0] if runs else None)]
     if path.is_dir():
         readers = {images.name: output_reader(path, images) for images in tests}
         replicate = Replicate(arm, None, read_output=lambda images, entry: readers[images.name](entry))
@@ -154,6 +160,7 @@ def compare_methods(settings: Settings, modules: Mapping[str, nn.Module] | None 
         settings.test_data, settings.scale, settings.cache_folder, settings.white_level, settings.test_degradation
     )
     crop = chosen_crop(settings.crop, tests)
+    settings = settings.changed(labels=_names_of_runs(settings, modules or {}) | settings.labels)
     opened: list[_Opened] = []
     for arm, source in settings.methods.items():
         if modules and arm in modules:
@@ -183,7 +190,7 @@ def compare_methods(settings: Settings, modules: Mapping[str, nn.Module] | None 
     first, *others = dict.fromkeys(replicate.arm for replicate in replicates)
     if settings.ensemble:
         notes.append("A + marks the mean of a network's results for eight flips and turns, at eight times its cost.")
-    return Results(
+    results = Results(
         replicates,
         controls=dict.fromkeys(others, first),
         primary=(tests[0].name, *settings.primary),
@@ -194,6 +201,45 @@ def compare_methods(settings: Settings, modules: Mapping[str, nn.Module] | None 
         notes=list(dict.fromkeys(notes)),
         bicubic_score=_bicubic_score(replicates, tests[0], settings.primary),
     )
+    if not results.is_smoke_test and (
+        short := [results.name(arm) for arm in results.arms if arm in results.smoke_tests]
+    ):
+        results = replace(
+            results, notes=[*results.notes, f"Smoke tests, whose scores mean nothing: {', '.join(short)}."]
+        )
+    return _with_linear_filter(results, settings)
+
+
+def _names_of_runs(settings: Settings, modules: Mapping[str, nn.Module]) -> dict[str, str]:
+    """In words, for the methods that would be called by a run's folder and its hash."""
+    found = {}
+    for arm, source in settings.methods.items():
+        runs = [] if arm in modules else Run.at(paths.method_path(source))
+        if runs and runs[0].config.recipe.folder_name in arm:
+            found[arm] = runs
+    names = {
+        arm: label if len(runs) > 1 else f"{label}, seed {runs[0].config.seed}"
+        for (arm, runs), label in zip(found.items(), labels([runs[0].config for runs in found.values()]), strict=True)
+    }
+    taken = [*names.values(), *settings.methods, *settings.labels.values()]
+    return {arm: name for arm, name in names.items() if taken.count(name) == 1}
+
+
+def _with_linear_filter(results: Results, settings: Settings) -> Results:
+    """A control that is a folder of seeds must have passed it, as in its study."""
+    control = results.arms[0]
+    if control not in results.judged_runs or control in results.smoke_tests or len(results.judged_runs) == 1:
+        return results
+    run = results.judged_runs[control][0]
+    for outputs in (run.folder.parent.parent.parent, settings.outputs):
+        if linear := LinearFilter.stored_in(linear_filter_folder(outputs, run.config.recipe.budget)):
+            scores = score_set(network_method(linear), results.tests[0], [settings.primary])
+            return replace(results, linear_score=scores.value.mean())
+    note = f"Whether {results.name(control)} has passed the best linear filter cannot be checked"
+    if run.config.format < _FIRST_FORMAT_WITH_A_FILTER:  # Its study gave verdicts without that.
+        return replace(results, notes=[*results.notes, f"{note}."])
+    note += ", so there is no verdict. Its study's command stores that filter in linear/, beside runs/."
+    return replace(results, has_verdicts=False, notes=[*results.notes, note])
 
 
 def _bicubic_score(replicates: list[Replicate], images: ImageSet, metric: MetricKey) -> float:

@@ -25,7 +25,8 @@ def _configs(results: Results) -> dict[str, RunConfig]:
     return {arm: runs[0].config for arm, runs in results.runs.items()}
 
 
-def factors_of(results: Results) -> Factors:
+def factors_of(results: Results, splits_losses: bool = True) -> Factors:
+    """Losses that share a term are split into their terms' weights."""
     configs = _configs(results)
     recipes = {arm: config.recipe for arm, config in configs.items()}
     losses = {arm: recipe.loss for arm, recipe in recipes.items()}
@@ -36,7 +37,7 @@ def factors_of(results: Results) -> Factors:
     factors: Factors = {"model": {arm: recipe.model for arm, recipe in recipes.items()}}
     all_terms = dict.fromkeys(name for each in terms.values() for name in each)
     uses = Counter(name for each in {losses[arm]: terms[arm] for arm in recipes}.values() for name in each)
-    if max(uses.values(), default=0) > 1:
+    if splits_losses and max(uses.values(), default=0) > 1:
         for name in all_terms:  # Some arms add terms to one loss, or weigh them otherwise.
             factors[f"{name} weight"] = {arm: each.get(name, 0) for arm, each in terms.items()}
     else:
@@ -67,10 +68,7 @@ def chosen_factors(results: Results) -> Factors:
 def _is_implied(name: str, factors: Factors, results: Results) -> bool:
     values = factors[name]
     if name in _HAVE_DERIVED_DEFAULTS and results.jobs:
-        ours = results.arms_at_our_rates if name == "learning_rate" else ()
-        return (
-            len({repr(None if arm in ours else job.settings.value_of(name)) for arm, job in results.jobs.items()}) == 1
-        )
+        return not results.is_set_by_arm(name)
     if name in _HAVE_DERIVED_DEFAULTS:  # A run does not say which of its settings were typed.
         causes = [factors[other] for other in ("model", "size", "optimizer") if other in factors]
         return any(_follows(values, cause) for cause in causes)

@@ -35,6 +35,8 @@ class StudyRecord(BaseModel):
     metric: MetricKey | None = None
     margin: float | None = None
     runs: list[str] = []
+    names: dict[str, str] = {}  # Of its arms, in their order, by their recipes' folders.
+    abandoned: list[str] = []  # The folders of recipes whose rate it then halved.
     title: str = ""
     answer: str = ""  # In its report's words, which cover all of the study's conditions.
 
@@ -51,12 +53,22 @@ def record(outputs: Path, conditions: list[Results], title: str, answer: str) ->
             metric=results.primary[1:],
             margin=results.margin,
             runs=runs[place],
+            names=_names(results),
+            abandoned=sorted({run.folder.parent.name for run in results.abandoned}),
             title=title,
             answer=answer,
         )
         pictures = [each.tests[0].fingerprint for each in conditions]
         question = [runs, pictures, entry.metric, entry.test_degradation, entry.margin, entry.look, entry.tuned]
         storage.write_json(outputs / "studies" / f"{storage.digest(question)}-{place}.json", entry.model_dump())
+
+
+def _names(results: Results) -> dict[str, str]:
+    """An arm without runs, such as bicubic, stands under its own name."""
+    names: dict[str, str] = {}
+    for arm in results.arms:
+        names.setdefault(results.jobs[arm].run.folder.parent.name if arm in results.jobs else arm, results.name(arm))
+    return names
 
 
 def _comparisons(results: Results) -> list[Comparison]:

@@ -1,11 +1,14 @@
 """The best linear filter for a set of training pairs. Many networks learn it first, and then stay there for a while."""
 
+from math import isqrt
 from pathlib import Path
 
+import safetensors.torch
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from srcaps_lib import files
 from srcaps_lib.metrics.scoring import Metric
 from srcaps_lib.workbook.data.cache import ImageSet
 from srcaps_lib.workbook.runs.recipe import Budget
@@ -15,6 +18,7 @@ _REACH = 3  # Input pixels on each side.
 _PATCHES, _PATCH_SIDE = 512, 24
 # Shares of the filter's own lead over bicubic. The second chooses a length, which must do on other pictures.
 CLEAR_SHARE, SAFE_SHARE = 0.1, 0.4
+_FILE = "filter.safetensors"
 
 
 class LinearFilter(nn.Module):
@@ -24,12 +28,27 @@ class LinearFilter(nn.Module):
     kernels: Tensor
     offsets: Tensor
 
-    def __init__(self, images: ImageSet, degradation: str) -> None:
+    def __init__(self, kernels: Tensor, offsets: Tensor) -> None:
         super().__init__()
-        self.scale = images.scale
+        self.scale = isqrt(len(offsets))
+        self.register_buffer("kernels", kernels.contiguous())
+        self.register_buffer("offsets", offsets.clone())
+
+    @classmethod
+    def fitted(cls, images: ImageSet, degradation: str) -> "LinearFilter":
         solution = _least_squares(images, degradation).float()
-        self.register_buffer("kernels", solution[:-1].T.reshape(-1, 1, 2 * _REACH + 1, 2 * _REACH + 1))
-        self.register_buffer("offsets", solution[-1])
+        return cls(solution[:-1].T.reshape(-1, 1, 2 * _REACH + 1, 2 * _REACH + 1), solution[-1])
+
+    @classmethod
+    def stored_in(cls, folder: Path) -> "LinearFilter | None":
+        try:
+            return cls(**safetensors.torch.load_file(folder / _FILE))
+        except (OSError, safetensors.SafetensorError):
+            return None
+
+    def store_in(self, folder: Path) -> None:
+        """So that it can be scored where the training pictures are not at hand."""
+        files.write_file(folder / _FILE, safetensors.torch.save(self.state_dict()))
 
     def forward(self, image: Tensor) -> Tensor:
         enlarged = functional.pixel_shuffle(functional.conv2d(_planes(image), self.kernels, self.offsets), self.scale)
@@ -58,7 +77,7 @@ def _least_squares(images: ImageSet, degradation: str) -> Tensor:
 
 
 def linear_filter_folder(outputs: Path, budget: Budget) -> Path:
-    """Holds its scores, in the same form as a run's."""
+    """Holds it, and its scores in the same form as a run's."""
     return outputs / "linear" / digest([budget.train_fingerprint, budget.scale, budget.degradation])
 
 

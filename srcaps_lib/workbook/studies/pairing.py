@@ -8,6 +8,7 @@ from srcaps_lib.workbook.runs import TUNING_SEED, Run, RunConfig
 from srcaps_lib.workbook.runs.recipe import Recipe
 from srcaps_lib.workbook.settings.groups import Design
 from srcaps_lib.workbook.settings.settings import FIELDS
+from srcaps_lib.workbook.studies.designs import BICUBIC, LINEAR_FILTER
 from srcaps_lib.workbook.studies.journal import Comparison, StudyRecord
 
 
@@ -26,9 +27,10 @@ class Pairing:
 def pairing_of(runs: dict[str, Run], journal: list[StudyRecord], design: Design) -> Pairing:
     """`runs` has one for each arm. A `control_loss` that the user has set overrules the studies."""
     pairing, studied = Pairing(), set()
+    arms = {run.folder.parent.name: arm for arm, run in runs.items()}
+    abandoned = {arms[folder] for study in journal for folder in study.abandoned if folder in arms}
     if "control_loss" in design.model_fields_set:
         journal = []
-    arms = {run.folder.parent.name: arm for arm, run in runs.items()}
     for study in sorted(journal, key=lambda study: study.look):
         for comparison in study.comparisons:
             arm, control = arms.get(comparison.arm), arms.get(comparison.control)
@@ -36,7 +38,10 @@ def pairing_of(runs: dict[str, Run], journal: list[StudyRecord], design: Design)
             if arm and control and arm != control:
                 pairing.recorded.append((_listed(pairing, arm, control), comparison, study))
 
-    guessed = _guessed_controls({arm: run.config for arm, run in runs.items()}, design.control_loss)
+    if left := sorted(abandoned - studied - set(pairing.controls.values())):
+        pairing.notes.append(f"Not compared, since a study left them for half their rate: {', '.join(left)}.")
+    configs = {arm: run.config for arm, run in runs.items() if arm not in abandoned}
+    guessed = _guessed_controls(configs, design.control_loss)
     for arm, control in guessed.items():
         if arm in studied or pairing.controls.get(control) == arm:
             continue
@@ -46,6 +51,18 @@ def pairing_of(runs: dict[str, Run], journal: list[StudyRecord], design: Design)
         else:
             pairing.controls[arm] = control
     return pairing
+
+
+def names_from_studies(runs: dict[str, Run], journal: list[StudyRecord]) -> dict[str, str]:
+    """What the latest study of each arm called it, in the studies' order. A name that two have says which it means."""
+    arms = {run.folder.parent.name: arm for arm, run in runs.items()}
+    known = arms | {BICUBIC: BICUBIC, LINEAR_FILTER: LINEAR_FILTER}
+    names: dict[str, str] = {}
+    for study in reversed(journal):
+        if arms.keys() & study.names.keys():
+            names |= {known[key]: name for key, name in study.names.items() if key in known and known[key] not in names}
+    uses = Counter(names.get(arm, arm) for arm in known.values())
+    return {arm: name if uses[name] == 1 or name == arm else f"{name} ({arm})" for arm, name in names.items()}
 
 
 def _listed(pairing: Pairing, arm: str, control: str) -> str:

@@ -58,6 +58,7 @@ class Replicate:
     read_output: Method | None = None  # Of a folder of images.
     passes: int = 1  # Of its network, for each picture.
     shape: str | None = None  # Of a start, so that it has the costs of a run that is built like it.
+    scored_run: Run | None = None  # In place of `run` in an evaluation, whose report is not about how it was trained.
 
 
 def _registered_metrics() -> dict[str, Metric]:
@@ -85,7 +86,9 @@ class Results:
     arms_at_our_rates: set[str] = field(default_factory=set)
     tuned_settings: set[str] = field(default_factory=set)
     reused: set[Run] = field(default_factory=set)
+    abandoned: set[Run] = field(default_factory=set)  # At a rate that the study then halved.
     bicubic_score: float = math.nan  # Of the primary measure, for methods that were only scored.
+    linear_score: float = math.nan  # Likewise, of the linear filter for their control's training pictures.
     labels: dict[str, str] = field(default_factory=dict)  # The user's own names, for arms and settings.
     crop: Crop | None = None
     meter: CostMeter = field(default_factory=CostMeter)
@@ -96,8 +99,16 @@ class Results:
     @property
     def is_smoke_test(self) -> bool:
         """Its scores then mean nothing."""
-        recipes = [job.recipe for job in self.jobs.values()] or [runs[0].config.recipe for runs in self.runs.values()]
-        return bool(recipes) and all(recipe.budget.is_smoke_test for recipe in recipes)
+        if self.jobs:
+            return all(job.recipe.budget.is_smoke_test for job in self.jobs.values())
+        methods = {each.arm for each in self.replicates if not isinstance(each.network, Bicubic)}
+        return bool(self.smoke_tests) and methods == self.smoke_tests
+
+    @cached_property
+    def smoke_tests(self) -> set[str]:
+        """The arms whose stored runs are that short."""
+        runs = ((each.arm, each.run or each.scored_run) for each in self.replicates)
+        return {arm for arm, run in runs if run and run.config.recipe.budget.is_smoke_test}
 
     @cached_property
     def arms(self) -> list[str]:
@@ -124,6 +135,36 @@ class Results:
             if replicate.run:
                 runs.setdefault(replicate.arm, []).append(replicate.run)
         return runs
+
+    @cached_property
+    def judged_runs(self) -> dict[str, list[Run]]:
+        """Those that must have trained well for a verdict: also the folders of seeds in an evaluation."""
+        seeds: dict[str, list[Run]] = {}
+        for replicate in self.replicates:
+            if replicate.scored_run and replicate.seed is not None:
+                seeds.setdefault(replicate.arm, []).append(replicate.scored_run)
+        return self.runs | seeds
+
+    @property
+    def can_tune_the_rate(self) -> bool:
+        """Not if it was tuned already, or if it makes conditions or arms."""
+        is_varied = self.condition.setting == "learning_rate" or self.is_set_by_arm("learning_rate")
+        return bool(self.jobs) and not self.tunings and not is_varied
+
+    def is_set_by_arm(self, name: str) -> bool:
+        """Whether the user gave the arms different values of it."""
+        ours = self.arms_at_our_rates if name == "learning_rate" else ()
+        return len({repr(None if arm in ours else job.settings.value_of(name)) for arm, job in self.jobs.items()}) > 1
+
+    def how_to_set(self, name: str, value: str) -> str:
+        """As advice: what a study's command needs for this value to be the one that is judged."""
+        if self.condition.setting == name and self.jobs:
+            return f"-p across {self.condition},{value}"
+        if name in self.tuned_settings:
+            return f"-p {name} {value} without tune"
+        if self.is_set_by_arm(name):
+            return f"{name} {value} for that arm"
+        return f"-p {name} {value}" if self.jobs else f"-p {name} {value} in its study"
 
     def network_of(self, arm: str) -> nn.Module | None:
         """That of its first seed. The analysis opens one only when it is needed, and its code may not be at hand."""
@@ -226,30 +267,34 @@ class Results:
     def shortfalls(self) -> dict[str, Shortfall]:
         """Of each arm that did not train, by its worst run."""
         worst: dict[str, tuple[Run, str, float]] = {}
-        for replicate in self.replicates:
-            if replicate.run and not self.failed(replicate.arm):
-                arms = replicate.arm, BICUBIC, self.starts.get(replicate.arm, "")
-                score, bicubic, start = (self._mean(arm, replicate.seed) for arm in arms)
+        for arm, runs in self.judged_runs.items():
+            for run in [] if self.failed(arm) else runs:
+                names = arm, BICUBIC, self.starts.get(arm, "")
+                score, bicubic, start = (self.mean(name, run.config.seed) for name in names)
                 found = gap_to_reference(score, bicubic, start, self.metric, self.is_smoke_test)
-                if found and (replicate.arm not in worst or found[1] > worst[replicate.arm][2]):
-                    worst[replicate.arm] = replicate.run, *found
+                if found and (arm not in worst or found[1] > worst[arm][2]):
+                    worst[arm] = run, *found
 
         tested_degradation = self.tests[0].degradation if self.tests else None
         shortfalls = {}
         for arm, (run, reference, gap) in worst.items():
             control = self.controls.get(arm, "")
-            has_healthy_control = control in self.runs and control not in worst and not self.failed(control)
-            start, bicubic = (self._mean(name, run.config.seed) for name in (self.starts.get(arm, ""), BICUBIC))
+            has_healthy_control = control in self.judged_runs and control not in worst and not self.failed(control)
+            start, bicubic = (self.mean(name, run.config.seed) for name in (self.starts.get(arm, ""), BICUBIC))
             began_below = gap_to_reference(start, bicubic, math.nan, self.metric, is_smoke_test=False) is not None
-            cause = likely_cause(run, tested_degradation, has_healthy_control, began_below)
+            remedy = f"try {self.how_to_set('learning_rate', f'{run.config.recipe.budget.learning_rate / 5:.1g}')}"
+            if self.can_tune_the_rate:
+                remedy += ", or -p tune learning_rate"
+            cause = likely_cause(run, tested_degradation, has_healthy_control, began_below, remedy)
             shortfalls[arm] = Shortfall(reference, gap, cause)
         return shortfalls
 
     @cached_property
     def _means_by_seed(self) -> dict[str, dict[Any, float]]:
-        return {arm: self.image_scores(arm).mean().to_dict() for arm in self.arms}
+        unlisted = {BICUBIC: {_NO_SEED: self.bicubic_score}, LINEAR_FILTER: {_NO_SEED: self.linear_score}}
+        return unlisted | {arm: self.image_scores(arm).mean().to_dict() for arm in self.arms}
 
-    def _mean(self, arm: str, seed: int | None) -> float:
+    def mean(self, arm: str, seed: int | None = None) -> float:
         """Of the primary measure. An arm without seeds has one score for all."""
         means = self._means_by_seed.get(arm, {})
         return float(means.get(seed, means.get(_NO_SEED, math.nan)))
@@ -268,13 +313,13 @@ class Results:
     @cached_property
     def blown_up(self) -> dict[str, Run]:
         """The first such run of each arm."""
-        return {arm: run for arm, runs in self.runs.items() for run in runs[::-1] if run.is_done and run.blow_up}
+        return {arm: run for arm, runs in self.judged_runs.items() for run in runs[::-1] if run.is_done and run.blow_up}
 
     @cached_property
     def still_linear(self) -> list[str]:
         """The trained arms that have not clearly passed the best linear filter."""
-        linear, bicubic = self._mean(LINEAR_FILTER, None), self._mean(BICUBIC, None)
-        means = {arm: self.image_scores(arm).mean().mean() for arm in self.runs if not self.failed(arm)}
+        linear, bicubic = self.mean(LINEAR_FILTER), self.mean(BICUBIC)
+        means = {arm: self.image_scores(arm).mean().mean() for arm in self.judged_runs if not self.failed(arm)}
         is_known = not math.isnan(linear + bicubic)
         return [arm for arm, mean in means.items() if is_known and not has_passed(mean, linear, bicubic, self.metric)]
 

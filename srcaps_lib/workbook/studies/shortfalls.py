@@ -32,12 +32,16 @@ def gap_to_reference(
     return None
 
 
-def likely_cause(run: Run, tested_degradation: str | None, has_healthy_control: bool, began_below: bool) -> str:
-    """`began_below` says that the weights that it was fine-tuned from are below bicubic too."""
+def likely_cause(
+    run: Run, tested_degradation: str | None, has_healthy_control: bool, began_below: bool, lower_rate: str
+) -> str:
+    """`began_below` says that the weights that it was fine-tuned from are below bicubic too.
+
+    `lower_rate` is the advice on how to lower its rate.
+    """
     budget = run.config.recipe.budget
     curve = run.history.validation_psnr.dropna()
     first, last = curve.iloc[0], curve.iloc[-1]
-    lower_rate = f"try learning_rate {budget.learning_rate / 5:.1g}, or tune learning_rate"
 
     if tested_degradation not in (None, budget.degradation):
         return f"It was trained with degradation {budget.degradation}, but is tested with {tested_degradation}."

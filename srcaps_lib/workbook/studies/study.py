@@ -18,7 +18,8 @@ from srcaps_lib.workbook.data.cache import ImageSet
 from srcaps_lib.workbook.hardware import has_lost_its_gpu
 from srcaps_lib.workbook.networks.building import network_at_start
 from srcaps_lib.workbook.own_code.fingerprints import fresh_copy
-from srcaps_lib.workbook.runs.finding import bicubic_folder, changes_since, runs_like
+from srcaps_lib.workbook.runs.finding import bicubic_folder, changes_since, closest_in_code, runs_like
+from srcaps_lib.workbook.runs.run import Run
 from srcaps_lib.workbook.settings.kinds import CONTROL
 from srcaps_lib.workbook.storage import digest, numbered
 from srcaps_lib.workbook.studies.caveats import caveats
@@ -57,22 +58,26 @@ def run_studies(studies: list[Study], plan: Plan) -> list[Results]:
         settled = settle(studies, plan, try_out)
         if next(rounds) > 1:
             print("Tuning is done.", *plan_lines([each.study for each in settled], plan), sep="\n", flush=True)
+        tried: set[Run] = set()
         for halvings in range(_MOST_HALVINGS + 1):
             jobs = {label: job for each in settled for label, job in each.jobs(plan).items()}
             reused = {job.run for job in jobs.values() if job.run.is_done}
             outcomes = complete(jobs)
+            tried |= {job.run for job in jobs.values()}
             lowered = [with_lower_rates(each, plan) if halvings < _MOST_HALVINGS else None for each in settled]
             if not any(lowered):
                 break
             settled = [lower or each for lower, each in zip(lowered, settled, strict=True)]
     finished = {label: (job, outcomes[label]) for label, job in jobs.items()}
+    abandoned = tried - {job.run for job in jobs.values()}
     # After a CUDA error the scores are on disk, and the CPU can still draw the pictures.
     meter = CostMeter(plan.device if plan.device and not has_lost_its_gpu() else torch.device("cpu"))
     conditions = []
     for each in settled:
         results = _results(each, plan, finished, meter)
         notes = [*plan.notes, *each.notes, *caveats(results)]
-        conditions.append(replace(results, has_verdicts=each is settled[-1], reused=reused, notes=notes))
+        is_last = each is settled[-1]
+        conditions.append(replace(results, has_verdicts=is_last, reused=reused, abandoned=abandoned, notes=notes))
     return conditions
 
 
@@ -112,8 +117,9 @@ def announce_retraining(jobs: dict[str, Job], plan: Plan, announced: Collection[
     for label, job in jobs.items():
         is_news = not job.run.is_started and job.recipe.folder_name not in announced
         if is_news and (earlier := runs_like(plan.outputs, job.recipe, job.seed)):
-            changed = changes_since(earlier[0], job.rehearsal.pieces)
-            line = f"{label} is trained again: since {earlier[0].folder.parent.name}, this has changed: {changed}."
+            closest = closest_in_code(earlier, job.rehearsal.pieces)
+            changed = changes_since(closest, job.rehearsal.pieces)
+            line = f"{label} is trained again: since {closest.folder.parent.name}, this has changed: {changed}."
             lines.setdefault(job.recipe.folder_name, line)
     if lines:
         print("To keep the runs that other code made, stop now and add -p reuse any.", flush=True)
@@ -196,7 +202,10 @@ def _results(settled: Settled, plan: Plan, finished: Finished, meter: CostMeter)
     budget = first.recipe.budget
     replicates = [_reference(BICUBIC, Bicubic(settings.scale), bicubic_folder(plan.outputs), tests, plan, meter.device)]
     if not budget.is_smoke_test:
-        linear, folder = LinearFilter(first.data.train, budget.degradation), linear_filter_folder(plan.outputs, budget)
+        linear = LinearFilter.fitted(first.data.train, budget.degradation)
+        folder = linear_filter_folder(plan.outputs, budget)
+        with runs.locked(folder):
+            linear.store_in(folder)
         replicates.append(_reference(LINEAR_FILTER, linear, folder, tests, plan, meter.device))
     starts = _names_of_starts(jobs)
     for name in dict.fromkeys(starts.values()):
