@@ -343,7 +343,7 @@ def test_analysis_without_a_control_or_a_protocol(tiny):
 
 
 def test_a_lone_run_supports_no_verdict(tiny):
-    results = results_of(tiny())
+    results = results_of(tiny(loss="l2"))
     (control, _), (arm, _) = results.runs.values()
     shutil.copytree(arm.folder, arm.folder.with_name("seed-0-copy"))
     lone = compare_methods(tiny(methods=[control.folder, arm.folder.parent]).settings)
@@ -351,6 +351,7 @@ def test_a_lone_run_supports_no_verdict(tiny):
     assert lone.effects.difference.iloc[0] == pytest.approx(lone.summary["mean"][1] - lone.summary["mean"][0])
     paired = compare_methods(tiny(methods=[control.folder.parent, arm.folder.parent]).settings)
     assert paired.effects.p_value.iloc[0] == pytest.approx(results.effects.p_value.iloc[0])
+    assert paired.effects.verdict.item() == results.effects.verdict.item()
 
 
 def test_other_tools_images_are_matched_by_name(tiny):

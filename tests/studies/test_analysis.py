@@ -119,14 +119,14 @@ def test_an_arm_keeps_the_name_and_the_colour_that_its_study_gave(study):
     def looks(results):
         return {results.name(arm): colour_of(results, arm) for arm in results.arms}
 
-    said = ablate(**study | {"loss": "l2,charbonnier"}, seeds=1, labels={"l2": "MSE", "bicubic": "Plain"})
+    said = ablate(**study | {"loss": "l2,ssim"}, seeds=1, labels={"l2": "MSE", "bicubic": "Plain"})
     report = analysed()
     assert looks(report.groups[0]) == looks(said.groups[0]) and report.finding.endswith(said.finding)
     assert "srcaps l2" in report.show("inventory").body and "FLIP" not in report.show("metric_agreement").body
     assert "Base" in looks(analysed(labels={"control": "Base"}).groups[0])
 
-    ablate(**study, seeds=1, control_loss="charbonnier")
-    assert {"control (srcaps l1)", "control (srcaps charbonnier)", "l2"} < looks(analysed().groups[0]).keys()
+    ablate(**study, seeds=1, control_loss="ssim")
+    assert {"control (srcaps l1)", "control (srcaps ssim)", "l2"} < looks(analysed().groups[0]).keys()
 
 
 def test_clean_and_degraded_scores_are_told_apart(brief):
