@@ -343,11 +343,11 @@ def test_analysis_without_a_control_or_a_protocol(tiny):
 
 
 def test_a_lone_run_supports_no_verdict(tiny):
-    results = results_of(tiny(loss="l2"))
+    results = results_of(tiny())
     (control, _), (arm, _) = results.runs.values()
     shutil.copytree(arm.folder, arm.folder.with_name("seed-0-copy"))
     lone = compare_methods(tiny(methods=[control.folder, arm.folder.parent]).settings)
-    assert lone.effects.verdict.item() == "" and lone.effects.pairs.item() == 2
+    assert lone.effects.verdict_p_value.isna().all() and lone.effects.pairs.item() == 2
     assert lone.effects.difference.iloc[0] == pytest.approx(lone.summary["mean"][1] - lone.summary["mean"][0])
     paired = compare_methods(tiny(methods=[control.folder.parent, arm.folder.parent]).settings)
     assert paired.effects.p_value.iloc[0] == pytest.approx(results.effects.p_value.iloc[0])

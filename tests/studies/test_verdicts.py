@@ -136,7 +136,7 @@ def test_evaluate_says_which_runs_are_smoke_tests_and_names_them_in_words(brief)
     said = ablate(**brief, loss="l2", steps=1, start="random", metrics="psnr", workers=1)
     assert scored_again(said).finding == "Everything ran. This is a smoke test, whose scores mean nothing."
     text = str(scored_again(said, methods=["pretrained", said.runs[0], said.runs[-1].parent]))
-    assert "whose scores mean nothing: srcaps l1, seed 0, srcaps l2." in text and "scores of srcaps" not in text
+    assert "whose scores mean nothing: srcaps l1 (seed 0), srcaps l2." in text and "scores of srcaps" not in text
 
 
 def test_the_advice_to_train_longer_works_under_across(no_smoke_test):

@@ -5,12 +5,16 @@ import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from srcaps_lib.workbook.networks.probing import copy_of, device_of, evaluating, harsh_picture
+
+if TYPE_CHECKING:
+    from srcaps_lib.workbook.networks.operation_watchers import OperationCounter
 
 OUTPUT_HEIGHT, OUTPUT_WIDTH = 720, 1280
 PROBE_SIDE = 64  # Every usual window divides it.
@@ -63,7 +67,7 @@ def _unfused_attention() -> Iterator[None]:
         torch.backends.mha.set_fastpath_enabled(was_enabled)
 
 
-def _counted(model: nn.Module, image: Tensor) -> OperationCounter:
+def _counted(model: nn.Module, image: Tensor) -> "OperationCounter":
     from srcaps_lib.workbook.networks.operation_watchers import OperationCounter
 
     with OperationCounter() as counter, _unfused_attention(), torch.no_grad(), evaluating(model):

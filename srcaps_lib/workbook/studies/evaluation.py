@@ -218,7 +218,7 @@ def _names_of_runs(settings: Settings, modules: Mapping[str, nn.Module]) -> dict
         if runs and runs[0].config.recipe.folder_name in arm:
             found[arm] = runs
     names = {
-        arm: label if len(runs) > 1 else f"{label}, seed {runs[0].config.seed}"
+        arm: label if len(runs) > 1 else f"{label} (seed {runs[0].config.seed})"
         for (arm, runs), label in zip(found.items(), labels([runs[0].config for runs in found.values()]), strict=True)
     }
     taken = [*names.values(), *settings.methods, *settings.labels.values()]
