@@ -31,7 +31,7 @@ def drawing(random: np.random.Generator) -> Image.Image:
     """Flat colours, discs and text."""
     side = SIDE * OVERSAMPLING
     image = Image.new("RGB", (side, side))
-    pen = ImageDraw.Replicate(image)
+    pen = ImageDraw.Draw(image)
     across, down = random.integers(side // 3, 2 * side // 3, size=2).tolist()
     for left, top in (0, 0), (across, 0), (0, down), (across, down):
         pen.rectangle((left, top, side, side), random_colour(random))
