@@ -2,6 +2,7 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
+import cloudpickle
 import pytest
 import torch
 from torch import nn
@@ -13,6 +14,7 @@ from srcaps_lib.models import MODELS, VARIANTS, build_model
 from srcaps_lib.upscale import load_model, upscale
 from srcaps_lib.workbook.networks.building import network_at_start
 from srcaps_lib.workbook.own_code.fingerprints import fingerprint
+from srcaps_lib.workbook.own_code.registries import REGISTRIES
 from srcaps_lib.workbook.studies import planning
 from srcaps_lib.workbook.training.trainee import fingerprint_of
 from tests.helpers import interrupt, one_job, only, results_of, train_one
@@ -264,3 +266,9 @@ def test_an_edit_is_not_blamed_on_the_names_that_it_uses():
 
     before, after = pieces("x"), pieces("torch.sqrt(GAIN * x)")
     assert [name for name in after if after[name] != before[name]] == ["helper of the loss"]
+
+
+def test_every_entry_is_the_same_after_its_way_to_a_worker():
+    for registry in REGISTRIES.values():
+        sent = fingerprint(registry).pieces  # This also notes the sources, which travel with the entries.
+        assert fingerprint(cloudpickle.loads(cloudpickle.dumps(registry))).pieces == sent

@@ -86,6 +86,7 @@ class Reach:
         self.pieces: dict[str, list[Any]] = defaultdict(list)
         self.variables: list[Variable] = []  # Those that outlive a run: globals, closures, defaults, class attributes.
         self.places: set[tuple[int, str]] = set()
+        self.noted: set[tuple[Any, str, str]] = set()
         self.words: set[str] = set()  # Every name and text in the code.
         self.texts: list[str] = []  # Any of them may name a file, an environment variable, an entry or a function.
         self.looked_into: dict[int, tuple[str, dict[str, Any]]] = {}  # Registries and modules, with their names.
@@ -176,21 +177,26 @@ class Reach:
 
     def _variable(self, name: str, value: Any, place: Variable, words: Collection[str] = ()) -> None:
         """`words` are those of the code that uses it. Of a module or a registry, only what it mentions counts."""
-        is_new = (id(place[0]), place[1]) not in self.places  # One more use of it is no change to it.
-        self.places.add((id(place[0]), place[1]))
         if isinstance(value, ModuleType):
             self._module(value, words)
             if "getattr" in words and self._follows(value.__name__):
                 self.looked_into[id(value)] = name, vars(value)
-            if is_new:
-                self.pieces[name].append(value.__name__ if not self._follows(value.__name__) else "")
+            self._note(name, value.__name__ if not self._follows(value.__name__) else "", place[0])
         elif any(value is registry for registry in REGISTRIES.values()):
             self.looked_into[id(value)] = name, value
             for word in sorted(value.keys() & set(words)):
                 self._variable(f"{name}[{word!r}]", value[word], (value, word))
-        elif is_new:
+        elif (id(place[0]), place[1]) not in self.places:
+            self.places.add((id(place[0]), place[1]))
             self.variables.append(place)
-            self.pieces[name].append(self.read(value))
+            self._note(name, self.read(value), place[0])
+
+    def _note(self, name: str, reading: Any, owner: Any) -> None:
+        """One more use of a global is no change to it. In a worker, one module's globals may be several dicts."""
+        module = owner.get("__name__") if isinstance(owner, dict) else None
+        if not module or (module, name, repr(reading)) not in self.noted:
+            self.noted.add((module, name, repr(reading)))
+            self.pieces[name].append(reading)
 
     def _definition(self, value: Any) -> Any:
         is_function = isinstance(value, FunctionType)
