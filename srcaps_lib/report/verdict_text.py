@@ -82,7 +82,7 @@ def headline(results: Results) -> tuple[str, str]:
     sentence = ", ".join(filter(None, (sentence, fairness(results)))) + f"{under}."
     if linear := [_name(results, arm) for arm in results.still_linear if not results.obstacle(arm)]:
         verb = "is" if len(linear) == 1 else "are"
-        sentence += f" At this length, {some(linear, 3)} {verb} still no better than a linear filter."
+        sentence += f" At this length, {some(linear, 3)} {verb} still not clearly better than a linear filter."
     return kind, f"{sentence} {troubles}." if troubles else sentence
 
 
