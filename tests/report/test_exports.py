@@ -14,7 +14,7 @@ from srcaps_lib.report.table_formats import latex_text
         ("-0.1 to -1e-05", "$-$0.1 to $-$1e-05"),
         ("Araújo, Jorda\u0303o, ß", r"Ara\'ujo, Jord\~ao, {\ss}"),
         ("α≤Ω", r"\ensuremath{\alpha}\ensuremath{\leq}\ensuremath{\Omega}"),
-        ("中🙂\a", "{[}U+4E2D]{[}U+1F642]{[}U+0007]"),
+        ("中🙂\a", r"\hspace{0pt plus 1em}".join(["{[}U+4E2D]", "{[}U+1F642]", "{[}U+0007]"])),
     ],
 )
 def test_names_are_written_as_plain_latex_prints_them(name, written):
