@@ -13,19 +13,8 @@ from srcaps_lib.workbook.own_code.reach import Reach
 _LOADABLE = Tensor, int, float, str, list, tuple, dict, type(None)  # A checkpoint with other objects is not opened.
 
 
-class State(Reach):
-    """Reads objects at one moment. Subclasses say what to leave out."""
-
-    def iterator(self, value: Iterator[Any]) -> Any:
-        return uuid4().hex  # It cannot be seen to stand still.
-
-    def changes_since(self, earlier: "State") -> list[str]:
-        before, now = earlier.hashes, self.hashes
-        return [name for name in before | now if before.get(name) != now.get(name)]
-
-
-class UnsavedState(State):
-    """All but what `state_dict` holds."""
+class UnsavedState(Reach):
+    """All but what `state_dict` holds, at one moment."""
 
     def __init__(self, modules: list[nn.Module], optimizer: Optimizer, *others: Any) -> None:
         super().__init__()
@@ -43,6 +32,13 @@ class UnsavedState(State):
         for function in list(self.caches):
             if function.cache_info().currsize and not inspect.signature(function).parameters:
                 self.pieces[f"the result of {function.__name__}"].append(self.read(function()))
+
+    def changes_since(self, earlier: "UnsavedState") -> list[str]:
+        before, now = earlier.hashes, self.hashes
+        return [name for name in before | now if before.get(name) != now.get(name)]
+
+    def iterator(self, value: Iterator[Any]) -> Any:
+        return uuid4().hex  # It cannot be seen to stand still.
 
     def array(self, value: Any) -> Any:
         is_dense = isinstance(value, Tensor) and not value.is_sparse

@@ -10,10 +10,8 @@ from srcaps_lib.models.capsules import CapsuleBlock
 from srcaps_lib.workbook.networks.probing import device_of, perturbed_weights
 from srcaps_lib.workbook.speed.shortcuts import output_and_gradients
 
-_TIMES_THE_ROUNDING, _LEAST_ERROR = (
-    3,
-    2e-3,
-)  # Of each weight's gradient. The rounding is what the precision itself does.
+# Of each weight's gradient. The rounding is what the precision itself does.
+_TIMES_THE_ROUNDING, _LEAST_ERROR = 3, 2e-3
 
 
 def parts_to_compile(network: nn.Module) -> list[nn.Module]:
